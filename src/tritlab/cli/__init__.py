@@ -1,0 +1,27 @@
+"""The command line: one file a command, which parses, calls and prints. Heavy imports wait inside the commands."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+
+import typer
+
+from tritlab.errors import Error
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+@app.callback()
+def _describe() -> None:
+    """Train ternary and binary networks, and run them exactly on fast CPU kernels."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command. A user's mistake is one message and exit status 2."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+        try:
+            app(arguments, prog_name="tritlab")
+        except Error as error:
+            print(f"error: {error}", file=sys.stderr)
+            sys.exit(2)

@@ -1,0 +1,1 @@
+"""Reading image sets and tables. Nothing here imports torch."""

@@ -1,0 +1,45 @@
+"""The errors that a user's mistake raises. Each message names the cause and, where there is one, the way out."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from importlib import import_module
+from types import ModuleType
+
+
+class Error(Exception):
+    """The base of every error that tritlab raises on purpose."""
+
+
+class InputError(Error, ValueError):
+    """An argument, a setting or a piece of data cannot be used."""
+
+
+class FileError(Error):
+    """A file is missing, damaged, of another kind, or cannot be written."""
+
+
+class CompileError(Error):
+    """A model holds something that a program cannot express."""
+
+
+class MissingExtraError(Error, ImportError):
+    """An optional dependency is not installed."""
+
+
+def unknown(what: str, name: object, known: Iterable[str]) -> InputError:
+    """Return the error for a name that is not among `known`, with the likeliest one suggested."""
+    choices = list(known)
+    close = get_close_matches(str(name), choices, n=1)
+    hint = f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(choices)}."
+    return InputError(f"unknown {what} {name!r}. {hint}")
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say which of tritlab's extras brings it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise MissingExtraError(
+            f"{module} is not installed. It comes with the {extra!r} extra: "
+            f'run `pip install ".[{extra}]"` in the tritlab checkout.'
+        ) from error

@@ -1,0 +1,6 @@
+"""The one HTML page frame and plot style."""
+
+from tritlab.report.page import write_page
+from tritlab.report.plots import PALETTE, embed, plot_style
+
+__all__ = ["PALETTE", "embed", "plot_style", "write_page"]

@@ -1,0 +1,117 @@
+"""Atomic writes, and the versioned container that every stored format uses.
+
+A container is a safetensors file with one metadata key, `tritlab`. It holds JSON: the `kind` of file, that kind's
+format `version`, a `body`, and a SHA-256 over all of those and every tensor. Nothing is ever unpickled.
+"""
+
+import hashlib
+import json
+import os
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from tritlab.errors import FileError
+
+StrPath = str | os.PathLike[str]
+
+_KEY = "tritlab"
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a container holds."""
+
+    version: int
+    body: dict[str, Any]
+    tensors: dict[str, np.ndarray]
+
+
+@contextmanager
+def file_errors(action: str, path: StrPath) -> Iterator[None]:
+    """Turn the system's refusal to `action` ("read", "write") a path into a `FileError`."""
+    try:
+        yield
+    except OSError as error:
+        raise FileError(f"cannot {action} {path}: {error.strerror or error}.") from error
+
+
+def write_atomic(path: StrPath, data: bytes) -> None:
+    """Write `data` so that `path` holds either what it held before or all of `data`, whatever interrupts."""
+    with file_errors("write", path):
+        target = Path(os.path.realpath(path))
+        draft = target.parent / f".{secrets.token_hex(6)}.tmp"
+        try:
+            with draft.open("xb") as file:
+                with suppress(FileNotFoundError):
+                    draft.chmod(target.stat().st_mode & 0o777)
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def dumps(kind: str, version: int, body: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> bytes:
+    """Return the bytes of a container. `body` is anything that JSON can hold."""
+    # safetensors writes an array's memory as it lies, which scrambles a transposed one.
+    dense = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
+    # The round trip gives the hash what a reader will see: integer keys, for one, come back as text.
+    header = json.loads(json.dumps({"kind": kind, "version": version, "body": body}))
+    header["sha256"] = _digest(header, dense)
+    return safetensors.numpy.save(dense, metadata={_KEY: json.dumps(header, separators=(",", ":"))})
+
+
+def save(path: StrPath, kind: str, version: int, body: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> None:
+    """Write a container atomically."""
+    write_atomic(path, dumps(kind, version, body, tensors))
+
+
+def load(path: StrPath, kind: str, newest: int) -> Contents:
+    """Read a container of this `kind`, in any format version up to `newest`."""
+    with file_errors("read", path), open(path, "rb") as file:
+        start = file.read(4096)
+    try:
+        with safetensors.safe_open(path, framework="numpy") as container:
+            header = _header(path, container.metadata(), kind, newest)
+            tensors = {name: container.get_tensor(name) for name in container.keys()}  # noqa: SIM118
+    except (safetensors.SafetensorError, OSError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        if _KEY.encode() in start:
+            raise FileError(f"{path} is damaged or cut short ({error}).") from error
+        raise FileError(f"{path} is not a tritlab {kind}, or is damaged or cut short at its start.") from error
+    if header.pop("sha256", None) != _digest(header, tensors) or not isinstance(header.get("body"), dict):
+        raise FileError(f"{path} is damaged: its contents do not match their checksum.")
+    return Contents(header["version"], header["body"], tensors)
+
+
+def _header(path: StrPath, metadata: Mapping[str, str] | None, kind: str, newest: int) -> dict[str, Any]:
+    if not metadata or _KEY not in metadata:
+        raise FileError(f"{path} is a safetensors file, but not a tritlab {kind}.")
+    header: dict[str, Any] = json.loads(metadata[_KEY])
+    if header.get("kind") != kind:
+        raise FileError(f"{path} holds a {header.get('kind')}, not a {kind}.")
+    version = header.get("version")
+    if type(version) is not int or version < 1:
+        raise FileError(f"{path} is damaged: it has no format version.")
+    if version > newest:
+        raise FileError(
+            f"{path} is in format version {version}, newer than this tritlab reads ({newest}). Upgrade tritlab."
+        )
+    return header
+
+
+def _digest(header: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> str:
+    names = sorted(tensors)
+    layout = [[name, tensors[name].dtype.str, tensors[name].shape] for name in names]
+    digest = hashlib.sha256(json.dumps([header, layout], sort_keys=True, separators=(",", ":")).encode())
+    for name in names:
+        digest.update(tensors[name].reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
