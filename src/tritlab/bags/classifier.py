@@ -1,0 +1,258 @@
+"""The fingerprint classifier, as a scikit-learn estimator over lists of DataFrames."""
+
+import math
+import warnings
+from collections.abc import Iterable, Mapping
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import NotFittedError
+
+from tritlab import store
+from tritlab.bags import explanation, thesis
+from tritlab.bags.blend import BlendLevel
+from tritlab.bags.calibration import Calibration, inner_folds
+from tritlab.bags.clouds import Cloud, Key, Schema, check_bags, check_labels, level_name
+from tritlab.bags.gaussian import Scaler
+from tritlab.bags.multiset import Level
+from tritlab.bags.rule import LevelModel, Scores
+from tritlab.errors import Error, FileError, InputError, unknown
+
+NONE_OF_THESE = "none of these"
+
+_RULES: dict[str, type[LevelModel]] = {"blend": BlendLevel, "thesis": thesis.ThesisLevel}
+_KIND, _VERSION = "fingerprint model", 1
+
+
+class UnfittedError(Error, NotFittedError):
+    """An estimator was used before `fit`."""
+
+
+class BagClassifier(ClassifierMixin, BaseEstimator):
+    """What all classifiers of bags share: the columns and classes that `fit` saw."""
+
+    level: Level
+
+    def _begin_fit(self, bags: Iterable[Any], labels: Any) -> tuple[dict[Key, Cloud], np.ndarray]:
+        frames = check_bags(bags)
+        classes, indices = check_labels(labels, len(frames))
+        schema = Schema.of(frames, self.level)
+        clouds = schema.clouds(frames)
+        if not clouds:
+            raise InputError("the bags hold no measurement: every cell is empty.")
+        self.classes_, self.schema_ = classes, schema
+        return clouds, indices
+
+    def _begin_predict(self, bags: Iterable[Any]) -> tuple[dict[Key, Cloud], int]:
+        self._check_fitted()
+        frames = check_bags(bags)
+        return self.schema_.clouds(frames), len(frames)
+
+    def _check_fitted(self) -> None:
+        if not hasattr(self, "levels_"):
+            raise UnfittedError(f"this {type(self).__name__} is not fitted yet. Call fit(bags, labels) first.")
+
+
+class FingerprintClassifier(BagClassifier):
+    """Classify a bag by comparing its point cloud at each level with each class's (Spallanzani, section 2.3).
+
+    Args:
+        level: the categorical column, or columns, that split a bag into clouds. All other columns are measurements.
+        rule: "blend" weighs a heavy-tailed likelihood, the clouds' shape and the levels present. "thesis" is
+            Algorithms 2 and 3.
+        false_alarm: if given, `predict` answers `none_label` for bags unlike any class, and for about this share of
+            the bags that do belong to one.
+        none_label: by default "none of these" among text labels, and -1 among numbers.
+        theta: the thesis' relative margin, within which principal components decide.
+        n_components: the thesis' number of principal components.
+
+    Attributes:
+        classes_: the labels, in the order of `predict_proba`'s columns.
+    """
+
+    def __init__(
+        self,
+        level: Level = None,
+        *,
+        rule: str = "blend",
+        false_alarm: float | None = None,
+        none_label: Any = None,
+        theta: float = 0.1,
+        n_components: int = 2,
+    ) -> None:
+        self.level = level
+        self.rule = rule
+        self.false_alarm = false_alarm
+        self.none_label = none_label
+        self.theta = theta
+        self.n_components = n_components
+
+    def fit(self, bags: Iterable[Any], labels: Any) -> Self:
+        """Learn each class's fingerprint from a list of DataFrames, and one label for each."""
+        self._check_settings()
+        self.__dict__.pop("levels_", None)
+        rule = _RULES[self.rule]
+        clouds, indices = self._begin_fit(bags, labels)
+        folds = inner_folds(indices)
+        levels, held_out = {}, []
+        for key, cloud in clouds.items():
+            scaler = Scaler.of(cloud)
+            if len(scaler.columns):
+                levels[key], scores = rule.fit(cloud, scaler, indices, folds)
+                held_out.append((cloud.bags, scores))
+        if not levels:
+            raise InputError("no column varies within a level, so there is nothing to tell the classes by.")
+        pooled = Scores.pool(held_out, Scores.zeros(len(indices), len(self.classes_), rule))
+        # The thesis' rule takes no account of how common a class is.
+        sizes = np.bincount(indices) if rule is BlendLevel else np.ones(len(self.classes_))
+        self.calibration_ = Calibration.fit(pooled, indices, np.log(sizes / sizes.sum()), rule.PRIOR)
+        self.levels_: dict[Key, LevelModel] = levels
+        return self
+
+    def predict(self, bags: Iterable[Any]) -> np.ndarray:
+        """Return each bag's likeliest class; with `false_alarm`, `none_label` for a bag that is too strange."""
+        logits, typicality = self._assess(*self._begin_predict(bags))
+        answers = self.classes_[logits.argmax(axis=1)]
+        if self.false_alarm is None:
+            return answers
+        worded = self.classes_.dtype.kind == "U"
+        none = self.none_label if self.none_label is not None else NONE_OF_THESE if worded else -1
+        if none in self.classes_.tolist():
+            raise InputError(f"{none!r} is a class, so it cannot also mean none of them. Give another none_label.")
+        if isinstance(none, str) != worded:
+            answers = answers.astype(object)
+        return np.where(self._alarms(typicality), np.array(none), answers)
+
+    def predict_proba(self, bags: Iterable[Any]) -> np.ndarray:
+        """Return the probability of each of `classes_`, supposing that each bag is of one of them."""
+        return softmax(self._assess(*self._begin_predict(bags))[0], axis=1)
+
+    def typicality(self, bags: Iterable[Any]) -> np.ndarray:
+        """Return, for each bag, the share of known bags that are at least as strange: a p-value for belonging."""
+        return self._assess(*self._begin_predict(bags))[1]
+
+    def explain(self, bag: Any, *, label: Any = None, rival: Any = None) -> pd.DataFrame:
+        """Return why one bag is `label` and not `rival`, by default its likeliest class and the next.
+
+        Each row is a level and column. Its `evidence` is its part of the natural log of the odds, and the bag's and
+        both classes' means and deviations follow. `attrs` names the two classes.
+        """
+        clouds, count = self._begin_predict([bag])
+        classes = self.classes_.tolist()
+        if len(classes) < 2:
+            raise InputError("an explanation compares two classes, and this model has one.")
+        for name in (label, rival):
+            if name is not None and name not in classes:
+                raise unknown("class", name, map(str, classes))
+        ranked = [classes[at] for at in np.argsort(-self._assess(clouds, count)[0][0], kind="stable")]
+        label = next(name for name in ranked if name != rival) if label is None else label
+        rival = next(name for name in ranked if name != label) if rival is None else rival
+        pair = [classes.index(label), classes.index(rival)]
+        table = explanation.explain(self.schema_, self.levels_, self.calibration_, clouds, pair)
+        table.attrs.update(label=label, rival=rival)
+        return table
+
+    def save(self, path: store.StrPath) -> None:
+        """Write the model, without pickle."""
+        self._save(path, {})
+
+    @classmethod
+    def load(cls, path: store.StrPath) -> Self:
+        """Read a model that `save` or `tritlab bags fit` wrote."""
+        return cls._load(path)[0]
+
+    def _save(self, path: store.StrPath, notes: Mapping[str, Any]) -> None:
+        self._check_fitted()
+        rule = next(name for name, rule in _RULES.items() if isinstance(next(iter(self.levels_.values())), rule))
+        body = {
+            "settings": self.get_params() | {"rule": rule},
+            "classes": self.classes_,
+            "schema": vars(self.schema_),
+            "levels": list(self.levels_),
+            "notes": notes,
+        }
+        tensors = dict(vars(self.calibration_))
+        for index, model in enumerate(self.levels_.values()):
+            tensors |= {f"{index}.{name}": array for name, array in model.arrays().items()}
+        store.save(path, _KIND, _VERSION, _plain(body), tensors)
+
+    @classmethod
+    def _load(cls, path: store.StrPath) -> tuple[Self, dict[str, Any]]:
+        contents = store.load(path, _KIND, _VERSION)
+        body = contents.body
+        parts: dict[str, dict[str, np.ndarray]] = {}
+        for name, tensor in contents.tensors.items():
+            owner, _, field = name.rpartition(".")
+            parts.setdefault(owner, {})[field] = tensor
+        try:
+            model = cls(**body["settings"])
+            model.classes_, model.schema_ = np.array(body["classes"]), Schema(**body["schema"])
+            model.calibration_ = Calibration(**parts[""])
+            rule = _RULES[model.rule]
+            model.levels_ = {tuple(key): rule.from_arrays(parts[str(at)]) for at, key in enumerate(body["levels"])}
+            return model, body["notes"]
+        except (KeyError, TypeError) as error:
+            raise FileError(f"{path} is not a whole {_KIND} ({error}).") from error
+
+    def _check_settings(self) -> None:
+        if self.rule not in _RULES:
+            raise unknown("rule", self.rule, _RULES)
+        rate: Any = self.false_alarm
+        if rate is not None and not (isinstance(rate, Real) and 0 < float(rate) < 1):
+            raise InputError(f"the false-alarm rate must lie between 0 and 1, such as 0.05, not {rate!r}.")
+        if not (isinstance(self.theta, Real) and self.theta >= 0):
+            raise InputError(f"theta must be 0 or more, not {self.theta!r}.")
+        if not (isinstance(self.n_components, Integral) and self.n_components >= 1):
+            raise InputError(f"n_components must be a whole number from 1, not {self.n_components!r}.")
+
+    def _assess(self, clouds: Mapping[Key, Cloud], count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the bags' logits and typicality."""
+        self._check_settings()
+        rule = type(next(iter(self.levels_.values())))
+        if new := [level_name(key) for key in clouds if key not in self.levels_]:
+            names = ", ".join(map(repr, new[:5])) + ", …" * (len(new) > 5)
+            warnings.warn(f"rows of level {names} do not count: training had no varying rows of it.", stacklevel=3)
+        levels = ((cloud.bags, self.levels_[key].score(cloud)) for key, cloud in clouds.items() if key in self.levels_)
+        scores = Scores.pool(levels, Scores.zeros(count, len(self.classes_), rule))
+        if blank := np.count_nonzero(~scores.weight.any(axis=1)):
+            warnings.warn(f"{blank} bag(s) have no measurement at a known level; their class is a guess.", stacklevel=3)
+        logits = self.calibration_.logits(scores)
+        if rule is thesis.ThesisLevel and len(self.classes_) > 1:
+            first = np.where(scores.weight > 0, -scores.evidence[..., 0], np.inf)
+            second = thesis.second_moments(self.levels_, clouds, first.shape, self.n_components)
+            for bag, pair in enumerate(np.argsort(first, axis=1, kind="stable")[:, :2]):
+                if np.isfinite(first[bag, pair]).all() and thesis.overruled(
+                    first[bag, pair], second[bag, pair], self.theta
+                ):
+                    # The two change places, so that the answer is the likeliest class even on a tie.
+                    logits[bag, pair] = logits[bag, pair[::-1]] + [0, 1e-9]
+        return logits, self.calibration_.typicality(scores)
+
+    def _alarms(self, typicality: np.ndarray) -> np.ndarray:
+        """Return which bags are none of the classes."""
+        self._check_false_alarm()
+        return typicality <= (self.false_alarm or 0)
+
+    def _check_false_alarm(self) -> None:
+        known = len(self.calibration_.known)
+        if self.false_alarm is not None and 1 / (known + 1) > self.false_alarm:
+            raise InputError(
+                f"a false-alarm rate of {self.false_alarm:g} needs {math.ceil(1 / self.false_alarm) - 1} training bags "
+                f"in classes of two or more, and there were {known}. Allow a higher rate, or train on more bags."
+            )
+
+
+def _plain(value: Any) -> Any:
+    """Return `value` in the types that JSON holds."""
+    if isinstance(value, Mapping):
+        return {name: _plain(part) for name, part in value.items()}
+    if pd.api.types.is_list_like(value):
+        return [_plain(part) for part in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    if not isinstance(value, str | int | float | None):
+        raise InputError(f"cannot save {value!r}: labels and column names must be text or numbers.")
+    return value

@@ -1,0 +1,133 @@
+"""Bags from a table that has one row for each measurement."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tritlab.bags.multiset import Level, level_columns
+from tritlab.data.tables import Table, read_table
+from tritlab.data.tables.cells import fold
+from tritlab.errors import InputError
+from tritlab.store import StrPath
+
+
+@dataclass(frozen=True)
+class BagSet:
+    """The bags of a table, in the order of their names. A bag's index is its rows' numbers in the file."""
+
+    names: list[str]
+    bags: list[pd.DataFrame]
+    labels: np.ndarray | None
+
+
+def read_bags(
+    path: StrPath,
+    *,
+    bag: str | None = "bag",
+    label: str | None = "label",
+    level: Level = None,
+    columns: Sequence[str] | None = None,
+    ignore: Sequence[str] = (),
+    **options: Any,
+) -> BagSet:
+    """Read bags from CSV, xlsx or Parquet. Column names match whatever their letter case.
+
+    Args:
+        path: the file.
+        bag: the column that says which bag a row belongs to. With None, the file is one bag.
+        label: the column of classes, or None. One filled cell for each bag is enough.
+        level: the categorical column or columns.
+        columns: the measurements; by default every other column of numbers. A warning names those left out.
+        ignore: columns that are not measurements.
+        options: `separator`, `decimal`, `encoding`, `sheet` and `header_row`, where the file leaves them in doubt.
+    """
+    levels = level_columns(level)
+    expect = [name for name in (bag, label, *levels, *(columns or ())) if name is not None]
+    return split_table(read_table(path, expect=expect, **options), bag, label, levels, columns, level_columns(ignore))
+
+
+def split_table(
+    table: Table,
+    bag: str | None,
+    label: str | None,
+    levels: Sequence[str],
+    columns: Sequence[str] | None = None,
+    ignore: Sequence[str] = (),
+) -> BagSet:
+    """Split a table into bags, whose columns are spelled as they are given here."""
+    roles = [table.column(name) for name in (bag, label, *levels, *(columns or ())) if name is not None]
+    for name in roles:
+        if roles.count(name) > 1:
+            raise InputError(f"column {name!r} is named twice. It can be the bag, the label, a level or a measurement.")
+    ignored = [table.column(name) for name in ignore]
+    if columns is None:
+        columns = _find_measurements(table, [name for name in table.columns if name not in roles + ignored])
+    measured = {name: table.numbers(name) for name in columns if table.column(name) not in ignored}
+    if not measured:
+        raise InputError(f"{table.source} has no column of numbers to use as measurements.")
+    frame = pd.DataFrame({name: _categories(table, name) for name in levels} | measured, index=table.rows, copy=False)
+
+    owners = np.full(len(table), table.source, object) if bag is None else _categories(table, bag)
+    if bag is not None and (owners == "").any():
+        where = table.where(bag, int((owners == "").argmax()))
+        raise InputError(f"{where} is empty. Every row must name its bag; unmerge cells and fill the name down.")
+    blank = np.logical_and.reduce([np.isnan(values) for values in measured.values()])
+    if blank.any():
+        warnings.warn(
+            f"{table.source}: {blank.sum()} row(s) have no measurement and do not count; the first is row "
+            f"{table.rows[blank.argmax()]}.",
+            stacklevel=3,
+        )
+    codes, names = pd.factorize(owners, sort=True)
+    labels = None if label is None else _labels(table, label, codes, names)
+    return BagSet(list(names), [rows for _, rows in frame.groupby(codes)], labels)
+
+
+def _find_measurements(table: Table, candidates: Sequence[str]) -> list[str]:
+    # A column without a header is most often a row index, which gives the class away in a sorted table.
+    kinds = {name: "unnamed" if name in table.unnamed else table.kind(name) for name in candidates}
+    for name, kind in kinds.items():
+        if kind == "text":
+            cells = table.text(name)
+            at = int((cells != "").argmax())
+            reason = f"is mostly text (row {table.rows[at]}: {cells[at]!r})"
+        else:
+            reason = "has no header" if kind == "unnamed" else "is empty"
+        if kind != "numbers":
+            warnings.warn(f"{table.source}: column {name!r} {reason}, and is not used.", stacklevel=4)
+    return [name for name, kind in kinds.items() if kind == "numbers"]
+
+
+def _categories(table: Table, name: str) -> np.ndarray:
+    cells = table.text(name)
+    spellings: dict[str, str] = {}
+    for cell in pd.unique(cells):
+        if (first := spellings.setdefault(fold(cell), cell)) != cell:
+            where = table.where(name, int((cells == cell).argmax()))
+            warnings.warn(
+                f"{where}: {cell!r} is kept apart from {first!r}. If they are one, spell them alike.", stacklevel=4
+            )
+            break
+    return cells
+
+
+def _labels(table: Table, column: str, codes: np.ndarray, names: np.ndarray) -> np.ndarray:
+    cells = _categories(table, column)
+    filled = np.flatnonzero(cells != "")
+    labelled, firsts = np.unique(codes[filled], return_index=True)
+    if len(labelled) < len(names):
+        at = int((~np.isin(codes, labelled)).argmax())
+        raise InputError(f"{table.where(column, at)}: bag {names[codes[at]]!r} has no label.")
+    firsts = filled[firsts]
+    differing = filled[cells[filled] != cells[firsts[codes[filled]]]]
+    if len(differing):
+        at, first = differing[0], firsts[codes[differing[0]]]
+        raise InputError(
+            f"{table.where(column, at)}: bag {names[codes[at]]!r} is labelled {cells[at]!r} here and {cells[first]!r} "
+            f"in row {table.rows[first]}. A bag has one label."
+        )
+    return cells[firsts].astype(str)

@@ -1,0 +1,107 @@
+"""What the commands print and the pages show, as plain values that JSON can hold."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+from sklearn.base import clone
+
+from tritlab.bags import evaluation
+from tritlab.bags.classifier import NONE_OF_THESE, FingerprintClassifier
+from tritlab.bags.clouds import level_name
+from tritlab.bags.evaluation import Share
+from tritlab.bags.files import BagSet
+
+_RULE_NAMES = {"blend": "fingerprint, default rule", "thesis": "fingerprint, the thesis' rule"}
+
+
+def describe(model: FingerprintClassifier, data: BagSet) -> dict[str, Any]:
+    """Return what a model was trained on."""
+    columns = model.schema_.columns
+    used = {at for level in model.levels_.values() for at in level.scaler.columns}
+    return {
+        "rule": model.rule,
+        "bags": len(data.bags),
+        "rows": sum(map(len, data.bags)),
+        "classes": {label: int(np.sum(data.labels == label)) for label in model.classes_.tolist()},
+        "level_columns": model.schema_.levels,
+        "levels": [level_name(key) for key in model.levels_],
+        "columns": [name for at, name in enumerate(columns) if at in used],
+        "constant_columns": [name for at, name in enumerate(columns) if at not in used],
+        "empty_cells": sum(int(np.isnan(bag[columns].to_numpy()).sum()) for bag in data.bags),
+    }
+
+
+def predictions(model: FingerprintClassifier, data: BagSet) -> list[dict[str, Any]]:
+    """Return each bag's answer, nearest class, probabilities and typicality."""
+    logits, typicality = model._assess(*model._begin_predict(data.bags))
+    alarms, classes = model._alarms(typicality), model.classes_.tolist()
+    return [
+        {
+            "bag": name,
+            "rows": len(bag),
+            "answer": NONE_OF_THESE if alarm else classes[shares.argmax()],
+            "none_of_these": bool(alarm),
+            "nearest": classes[shares.argmax()],
+            "probability": float(shares.max()),
+            "typicality": float(typical) if len(model.calibration_.known) else None,
+            "probabilities": dict(zip(classes, shares.tolist(), strict=True)),
+        }
+        for name, bag, shares, typical, alarm in zip(
+            data.names, data.bags, softmax(logits, axis=1), typicality, alarms, strict=True
+        )
+    ]
+
+
+def reasons(model: FingerprintClassifier, bag: pd.DataFrame) -> dict[str, Any]:
+    """Return a bag's explanation: the rival class, and the terms from the largest in size to the smallest."""
+    table = model.explain(bag)
+    terms = table.sort_values("evidence", key=abs, ascending=False)
+    return {"rival": table.attrs["rival"], "terms": json.loads(terms.to_json(orient="records", double_precision=15))}
+
+
+def cross_validation(
+    model: FingerprintClassifier,
+    data: BagSet,
+    folds: int,
+    seed: int,
+    baselines: bool,
+    track: Callable[[Sequence[str]], Iterable[str]] = iter,
+) -> dict[str, Any]:
+    """Return the accuracy of `model`, beside the other rule and the baselines, and its mistakes."""
+    labels = np.asarray(data.labels)
+    splits = evaluation.stratified(labels, folds, seed)
+    rules = [model.rule, *(rule for rule in _RULE_NAMES if baselines and rule != model.rule)]
+    methods = {_RULE_NAMES[rule]: clone(model).set_params(rule=rule, false_alarm=None) for rule in rules}
+    methods |= evaluation.rivals(model.level) if baselines else {}
+    withheld = None if model.false_alarm is None else evaluation.withhold_each_class(model, data.bags, labels, splits)
+    answers = {
+        name: evaluation.held_out_answers(methods[name], data.bags, labels, splits).to_numpy()
+        for name in track(list(methods))
+    }
+    own, classes = answers[_RULE_NAMES[model.rule]], np.unique(labels).tolist()
+    return {
+        "folds": len(splits),
+        "seed": seed,
+        "accuracy": Share.of(own == labels).rate,
+        "methods": [{"method": name} | _share(Share.of(given == labels)) for name, given in answers.items()],
+        "confusion": {
+            truth: {said: int(np.sum(own[labels == truth] == said)) for said in classes} for truth in classes
+        },
+        "mistakes": [
+            {"bag": data.names[at], "label": str(labels[at]), "answer": str(own[at])}
+            for at in np.flatnonzero(own != labels)
+        ],
+        "false_alarm": model.false_alarm,
+        "withheld": [
+            {"class": label, "caught": _share(caught), "false_alarms": _share(false)}
+            for label, (caught, false) in (withheld or {}).items()
+        ],
+    }
+
+
+def _share(share: Share) -> dict[str, Any]:
+    return {"count": share.count, "total": share.total, "rate": share.rate, "interval": share.interval}
