@@ -80,17 +80,15 @@ class BlendLevel(LevelModel):
 
     def _score(self, cloud: Cloud, shape: np.ndarray) -> Scores:
         classes, columns = self.means.shape
-        terms = np.zeros((classes, len(cloud), 2))
+        means = np.zeros((len(cloud), 2 * classes))
         for block, groups in cloud.blocks():
             rows = self.scaler(block)
             gaps = find_gaps(rows)
             filled = columns - np.isnan(rows).sum(axis=1)
-            for label, gaussian in enumerate(self.gaussians):
-                whitened, log_volume = gaussian.whiten(rows, gaps)
-                squared = np.einsum("ij,ij->i", whitened, whitened)
-                density = -log_volume - (_DEGREES + filled) / 2 * np.log1p(squared / _DEGREES)
-                cloud.average_into(terms[label], groups, np.column_stack([density, np.log1p(squared / filled.clip(1))]))
-        density, distance = terms.T
+            squared, log_volume = np.stack([gaussian.measure(rows, gaps) for gaussian in self.gaussians], axis=1)
+            density = -log_volume - (_DEGREES + filled) / 2 * np.log1p(squared / _DEGREES)
+            cloud.average_into(means, groups, np.vstack([density, np.log1p(squared / filled.clip(1))]).T)
+        density, distance = np.hsplit(means, 2)
         evidence = np.stack([density, shape, np.broadcast_to(self.presence, shape.shape)], axis=-1)
         strangeness = np.stack([distance, -shape], axis=-1)
         weight = cloud.sizes / (cloud.sizes + _HALF_WEIGHT_ROWS)

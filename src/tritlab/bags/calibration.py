@@ -8,14 +8,13 @@ from scipy.special import log_softmax
 
 from tritlab.bags.rule import Scores
 
-_FOLDS = 10
 _PRIOR_WIDTH = 1.5  # The deviation of a weight's logarithm from the rule's prior.
 
 
 def inner_folds(labels: np.ndarray) -> np.ndarray:
-    """Deal the bags of each class in turn into folds."""
+    """Deal the bags of each class in turn into ten folds, or five where a model would hardly miss a fifth."""
     folds = np.empty(len(labels), int)
-    folds[np.argsort(labels, kind="stable")] = np.arange(len(labels)) % _FOLDS
+    folds[np.argsort(labels, kind="stable")] = np.arange(len(labels)) % (10 if len(labels) < 500 else 5)
     return folds
 
 

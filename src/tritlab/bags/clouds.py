@@ -16,7 +16,7 @@ Key = tuple[str, ...]
 """A level: the text of its cell in each level column."""
 
 _BLOCK_ROWS = 4096
-_BATCH_CELLS = 1_000_000
+_BATCH_CELLS = 500_000
 _LARGEST = 1e150  # Its square is still a float.
 
 
@@ -138,7 +138,7 @@ def check_bags(bags: Iterable[Any]) -> list[pd.DataFrame]:
     """Return the bags as a list of DataFrames, none of them empty."""
     if isinstance(bags, pd.DataFrame) or not isinstance(bags, Iterable):
         raise InputError("give a list of bags, one DataFrame for each. For a single bag, write [bag].")
-    frames = [as_frame(bag) for bag in bags]
+    frames = [bag if isinstance(bag, pd.DataFrame) else as_frame(bag) for bag in bags]
     if not frames:
         raise InputError("the list of bags is empty.")
     for index, frame in enumerate(frames):
@@ -161,8 +161,11 @@ def check_labels(labels: Any, bags: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _distinct_headers(frames: Sequence[pd.DataFrame]) -> dict[int, pd.DataFrame]:
+    """Return the first bag and those with other columns, checked. Checking every bag would be slow."""
     first = frames[0].columns
-    return {index: frame for index, frame in enumerate(frames) if not index or not frame.columns.equals(first)}
+    return {
+        index: as_frame(frame) for index, frame in enumerate(frames) if not index or not frame.columns.equals(first)
+    }
 
 
 def _measurements(column: pd.Series, bags: np.ndarray) -> np.ndarray:

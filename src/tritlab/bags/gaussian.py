@@ -98,8 +98,8 @@ class Gaussian:
         self.whitener = linalg.solve_triangular(root, np.eye(len(mean)), lower=True).T
         self.precision = self.whitener @ self.whitener.T
 
-    def whiten(self, rows: np.ndarray, gaps: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
-        """Return rows whose lengths are the Mahalanobis distances, and half the log determinant of each.
+    def measure(self, rows: np.ndarray, gaps: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+        """Return each row's squared Mahalanobis distance, and half the log determinant of its covariance.
 
         Both are of the marginal over a row's filled cells o. With P the precision, giving the empty cells e their
         conditional mean -inv(P_ee) P_eo r_o yields that distance, and det(S_oo) = det(S) det(P_ee).
@@ -112,7 +112,8 @@ class Gaussian:
             corner = self.precision[empty[:, :, None], empty[:, None, :]]
             residual[at, empty] = -np.linalg.solve(corner, pull[..., None])[..., 0]
             log_volume[at[:, 0]] += np.linalg.slogdet(corner)[1] / 2
-        return residual @ self.whitener, log_volume
+        whitened = residual @ self.whitener
+        return np.einsum("ij,ij->i", whitened, whitened), log_volume
 
 
 def find_gaps(rows: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -29,8 +29,10 @@ class ThesisLevel(LevelModel):
     def fit(cls, cloud: Cloud, scaler: Scaler, labels: np.ndarray, folds: np.ndarray) -> tuple[Self, Scores]:
         classes = labels.max() + 1
         held_out = Scores.zeros(len(cloud), classes, cls)
-        for fold in np.unique(folds[cloud.bags]):
-            inside = folds[cloud.bags] == fold
+        # Each fold costs two passes over the rows, so ten are merged into five.
+        merged = folds[cloud.bags] % 5
+        for fold in np.unique(merged):
+            inside = merged == fold
             held_out.put(inside, cls._learn(cloud.select(~inside), scaler, labels).score(cloud.select(inside)))
         return cls._learn(cloud, scaler, labels), held_out
 
@@ -99,7 +101,7 @@ def overruled(first: np.ndarray, second: np.ndarray, theta: float) -> bool:
 
 def _distances(gaussian: Gaussian, cloud: Cloud, scaler: Scaler) -> np.ndarray:
     blocks = (scaler(block) for block, _ in cloud.blocks())
-    return np.concatenate([np.linalg.norm(gaussian.whiten(rows, find_gaps(rows))[0], axis=1) for rows in blocks])
+    return np.concatenate([np.sqrt(gaussian.measure(rows, find_gaps(rows))[0]) for rows in blocks])
 
 
 def _axes(covariance: np.ndarray, count: int) -> np.ndarray:

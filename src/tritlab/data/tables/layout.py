@@ -3,6 +3,7 @@
 import csv
 from collections import Counter
 from collections.abc import Sequence
+from statistics import median
 
 from tritlab.data.tables.cells import fold, is_empty, is_number
 
@@ -36,23 +37,24 @@ def find_separator(lines: Sequence[str], expect: Sequence[str]) -> str:
 
 
 def find_header(rows: Rows, expect: Sequence[str]) -> int:
-    """Return the index of the header: the fullest row with the expected names, or the first that spans the data."""
-    filled = {index: {at for at, cell in enumerate(row) if cell} for index, row in enumerate(rows) if any(row)}
+    """Return the index of the header: the fullest row with the expected names, or else of words above the data."""
+    filled = {index: sum(map(bool, row)) for index, row in enumerate(rows) if any(row)}
     if found := names_found(rows, expect):
-        named = [index for index in filled if names_found([rows[index]], expect) == found]
-        return max(named, key=lambda index: len(filled[index]))
+        return max((index for index in filled if names_found([rows[index]], expect) == found), key=filled.__getitem__)
 
+    # Titles and settings are much narrower than the table, or wider.
     lower = list(filled)[len(filled) // 2 :]
-    width = Counter(len(rows[index]) for index in reversed(lower)).most_common(1)[0][0]
-    used = set().union(*(filled[index] for index in lower if len(rows[index]) == width))
-    fitting = [index for index in filled if max(filled[index]) < width <= len(rows[index])]
-    spanning = max(fitting, key=lambda index: len(filled[index] & used))
-    if any(is_number(cell) for cell in rows[spanning]):
-        # This may be the first row of data, under a header that leaves a column unnamed.
-        for index in fitting[: fitting.index(spanning)]:
-            if 2 * len(filled[index]) > len(used) and not any(is_number(cell) for cell in rows[index]):
-                return index
-    return spanning
+    usual, widest = median(filled[index] for index in lower), max(len(rows[index]) for index in lower)
+    fitting = [index for index in filled if usual / 2 < filled[index] <= widest]
+    numeric = [any(map(is_number, rows[index])) for index in fitting]
+    data = next((at for at in range(len(fitting)) if all(numeric[at : at + 3])), len(fitting))
+    worded = [index for index, has_number in zip(fitting[:data], numeric, strict=False) if not has_number]
+    return max(worded, key=filled.__getitem__, default=fitting[0])
+
+
+def is_like_data(row: Sequence[str], header: Sequence[str]) -> bool:
+    """Say whether a row above the header is too much like the table's to pass for a title."""
+    return len(row) == len(header) and 2 * sum(map(bool, row)) > sum(map(bool, header)) and sum(map(bool, row)) > 2
 
 
 def count_unit_rows(rows: Rows) -> int:

@@ -39,7 +39,7 @@ def read_table(
         separator, decimal, encoding, sheet: found from the file unless given.
         header_row: the header's row, counted from 1; found unless given.
         comment: lines of a text file that start with this are passed over.
-        units: rows of units under the header are expected, and draw no warning.
+        units: rows of settings above the header and of units under it are expected, and draw no warning.
         repeats: a name may recur, and becomes "speed", "speed (2)" and so on. Otherwise that is an error.
     """
     path = Path(path)
@@ -94,6 +94,12 @@ def _cut(
     grid, numbers = _grid(source, header, enumerate(chain(head[at + 1 :], rows), at + 2), dtype)
     start = layout.count_unit_rows([[as_text(cell) for cell in row] for row in grid[:20]])
     if not units:
+        above = [number for number, row in enumerate(shown[:at], 1) if layout.is_like_data(row, header)]
+        if above and header_row is None:
+            warnings.warn(
+                f"{source}: the header is taken to be row {at + 1} (--header-row), so row {above[0]} is not read.",
+                stacklevel=3,
+            )
         for number in numbers[:start]:
             warnings.warn(f"{source}: row {number} is read as units, not as data.", stacklevel=3)
     stop = len(grid)
