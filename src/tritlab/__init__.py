@@ -4,16 +4,35 @@ Names are imported on first use, so that loading and running a program never imp
 """
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tritlab.errors import Error
 
-__all__ = ["Error", "bags"]
+if TYPE_CHECKING:
+    from tritlab import bags, methods, nets
+    from tritlab.lower import compile
+    from tritlab.quant import attach, quantize
+    from tritlab.runtime import Program, backends, load
 
-_MODULES = {"bags": "tritlab.bags"}
+__all__ = ["Error", "Program", "attach", "backends", "bags", "compile", "load", "methods", "nets", "quantize"]
+
+_HOMES = {
+    "Program": "runtime",
+    "attach": "quant",
+    "backends": "runtime",
+    "compile": "lower",
+    "load": "runtime",
+    "quantize": "quant",
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name in _MODULES:
-        return import_module(_MODULES[name])
+    if name in _HOMES:
+        return getattr(import_module(f"tritlab.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"tritlab.{name}")
     raise AttributeError(f"module 'tritlab' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,95 @@
+"""Networks that are one stack of blocks: a convolution or dense layer, max-pooling, batch norm, an activation."""
+
+import math
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from torch import nn
+
+from tritlab.errors import InputError, unknown
+
+# After Hardtanh `quantize` picks signed levels, as in the thesis; after ReLU, unsigned ones.
+_ACTIVATIONS = {"hardtanh": nn.Hardtanh, "relu": nn.ReLU}
+
+
+class _Block(NamedTuple):
+    channels: int
+    pool: int = 0  # the window of a max-pool with stride 2, or 0 for none
+    kernel: int = 3
+    stride: int = 1
+    padding: int = 1
+
+
+def vgg(
+    width: int = 128, *, classes: int = 10, input_shape: Sequence[int] = (3, 32, 32), activation: str = "hardtanh"
+) -> nn.Sequential:
+    """Return the thesis' VGG-like network (Table 5.1). `width` is the first layer's channels; the rest scale with it."""
+    blocks = [_Block(factor * width, pool) for factor in (1, 2, 4) for pool in (0, 2)]
+    return _stack(input_shape, blocks, [8 * width] * 2, classes, activation)
+
+
+def alexnet(
+    width: int = 64, *, classes: int = 1000, input_shape: Sequence[int] = (3, 227, 227), activation: str = "hardtanh"
+) -> nn.Sequential:
+    """Return the thesis' AlexNet (Table 5.2). `width` is the first layer's channels; the rest scale with it."""
+    blocks = [
+        _Block(width, pool=3, kernel=11, stride=4, padding=2),
+        _Block(3 * width, pool=3, kernel=5, padding=2),
+        _Block(6 * width),
+        _Block(4 * width),
+        _Block(4 * width, pool=3),
+    ]
+    return _stack(input_shape, blocks, [64 * width] * 2, classes, activation)
+
+
+def cnn(
+    width: int = 32, *, classes: int = 10, input_shape: Sequence[int] = (1, 28, 28), activation: str = "hardtanh"
+) -> nn.Sequential:
+    """Return a small network for small images: w, w, pool, 2w, 2w, pool, then a dense layer of 8w."""
+    blocks = [_Block(factor * width, pool) for factor in (1, 2) for pool in (0, 2)]
+    return _stack(input_shape, blocks, [8 * width], classes, activation)
+
+
+def mlp(
+    width: int = 2048,
+    *,
+    depth: int = 3,
+    classes: int = 10,
+    input_shape: Sequence[int] = (1, 28, 28),
+    activation: str = "hardtanh",
+) -> nn.Sequential:
+    """Return a perceptron with `depth` hidden layers of `width` units, which flattens its input."""
+    if depth < 0:
+        raise InputError(f"depth must be zero or more, not {depth}.")
+    return _stack(input_shape, [], [width] * depth, classes, activation)
+
+
+def _stack(
+    input_shape: Sequence[int], blocks: list[_Block], hidden: list[int], classes: int, activation: str
+) -> nn.Sequential:
+    if activation not in _ACTIVATIONS:
+        raise unknown("activation", activation, _ACTIVATIONS)
+    if min(classes, *input_shape, *hidden) < 1:
+        raise InputError("a network's width, classes and input sizes must all be 1 or more.")
+    if blocks and len(input_shape) != 3:
+        raise InputError(f"this network takes images, as (channels, height, width), not {tuple(input_shape)}.")
+    channels, *size = input_shape
+    features = nn.Sequential()
+    for block in blocks:
+        features.append(nn.Conv2d(channels, block.channels, block.kernel, block.stride, block.padding, bias=False))
+        size = [(side + 2 * block.padding - block.kernel) // block.stride + 1 for side in size]
+        if block.pool:
+            features.append(nn.MaxPool2d(block.pool, stride=2))
+            size = [(side - block.pool) // 2 + 1 for side in size]
+        if min(size) < 1:
+            raise InputError(f"an input of shape {tuple(input_shape)} is too small for this network.")
+        features.extend([nn.BatchNorm2d(block.channels), _ACTIVATIONS[activation]()])
+        channels = block.channels
+    head = nn.Sequential(nn.Flatten())
+    fan_in = channels * math.prod(size)
+    for units in hidden:
+        head.extend([nn.Linear(fan_in, units, bias=False), nn.BatchNorm1d(units), _ACTIVATIONS[activation]()])
+        fan_in = units
+    head.extend([nn.Linear(fan_in, classes, bias=False), nn.BatchNorm1d(classes)])
+    return nn.Sequential(OrderedDict(features=features, head=head) if blocks else OrderedDict(head=head))

@@ -1,0 +1,79 @@
+"""Fit every input stair in one pass over the example, each layer fed by its quantised predecessors."""
+
+import warnings
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from tritlab.errors import InputError
+from tritlab.quant.choices import Choice
+from tritlab.quant.example import run_example
+from tritlab.quant.layers import QuantLayer
+from tritlab.quant.steps import input_step
+
+
+def calibrate(model: nn.Module, example: Tensor, choices: Mapping[nn.Module, Choice], raw: set[nn.Module]) -> None:
+    """Set the sign and step of the layers' inputs. `raw` holds the layers that see the data itself."""
+    names = {module: name or type(module).__name__ for name, module in model.named_modules()}
+    pending = dict(choices)
+
+    def fit(layer: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        choice = pending.pop(layer, None)
+        if choice is None or not isinstance(layer, QuantLayer) or layer.input_quantizer is None:
+            return
+        x = args[0] if args else kwargs["input"]
+        if not x.isfinite().all():
+            raise InputError(f"on the example, the input of {names[layer]} holds NaN or infinity.")
+        step, signed = input_step(x, choice.activations, choice.signed, choice.step)
+        layer.input_quantizer.place(step.to(layer.weight), signed)
+        codes = layer.input_quantizer(x)
+        if x.any() and not codes.any():
+            raise InputError(
+                f"every input of {names[layer]} rounds to 0 with the step {step.item():g}"
+                f"{'' if signed else ' and no negative level'}. Let quantize choose the step and the sign."
+            )
+        if layer in raw:
+            _warn_of_flattened_columns(names[layer], x, codes, axis=1 - layer.weight.dim())
+
+    with ExitStack() as hooks:
+        for layer in choices:
+            hooks.enter_context(layer.register_forward_pre_hook(fit, with_kwargs=True))
+        for norm in model.modules():
+            if isinstance(norm, _BatchNorm) and norm.num_batches_tracked == 0 and _is_idle(norm):
+                hooks.enter_context(norm.register_forward_hook(_use_example_statistics, prepend=True))
+        run_example(model, example)
+
+
+def _is_idle(norm: _BatchNorm) -> bool:
+    """Tell a fresh norm from one whose statistics were loaded without their counter."""
+    assert norm.running_mean is not None
+    assert norm.running_var is not None
+    return not norm.running_mean.any() and bool((norm.running_var == 1).all())
+
+
+def _use_example_statistics(norm: Any, args: tuple[Tensor, ...], _: Tensor) -> Tensor:
+    """Stand in for a norm that has seen no batch: on idle statistics, deep activations are far too small."""
+    (x,) = args
+    if x.numel() == x.shape[1]:
+        # One value a channel has no spread. Across the channels it has about the one that a batch would show.
+        return functional.group_norm(x.expand(2, *x.shape[1:]), 1, norm.weight, norm.bias, norm.eps)[:1]
+    return functional.batch_norm(x, None, None, norm.weight, norm.bias, training=True, eps=norm.eps)
+
+
+def _warn_of_flattened_columns(name: str, x: Tensor, codes: Tensor, axis: int) -> None:
+    def varies(values: Tensor) -> Tensor:
+        low, high = values.movedim(axis, 0).reshape(values.shape[axis], -1).aminmax(dim=1)
+        return low < high
+
+    lost = (varies(x) & ~varies(codes)).nonzero().flatten().tolist()
+    if lost:
+        listed = ", ".join(map(str, lost[:8])) + (", ..." if len(lost) > 8 else "")
+        warnings.warn(
+            f"the input of {name} has columns of unlike size: rounding makes column {listed} constant. "
+            "Standardise the columns inside the model, or pass input_bits=None.",
+            stacklevel=2,
+        )

@@ -1,0 +1,32 @@
+"""The named sets of levels. Each is an evenly spaced grid of integers, with a signed and an unsigned form."""
+
+from typing import NamedTuple
+
+from tritlab.errors import unknown
+
+LEVELS = ("binary", "ternary", *(f"int{bits}" for bits in range(2, 9)), "float")
+
+
+class Grid(NamedTuple):
+    """The levels low, low + spacing, ..., high."""
+
+    low: int
+    high: int
+    spacing: int = 1
+
+
+def check_levels(name: str) -> str:
+    """Return `name` if it names a set of levels."""
+    if name not in LEVELS:
+        raise unknown("levels", name, LEVELS)
+    return name
+
+
+def grid(name: str, signed: bool) -> Grid:
+    """Return the grid of a named set. Signed grids are symmetric, so that a channel's codes can be negated."""
+    if name == "binary":
+        return Grid(-1, 1, 2) if signed else Grid(0, 1)
+    if name == "ternary":
+        return Grid(-1, 1) if signed else Grid(0, 2)
+    top = 2 ** int(name.removeprefix("int")) - 1
+    return Grid(-(top // 2), top // 2) if signed else Grid(0, top)

@@ -1,0 +1,66 @@
+"""What `quantize` asks of a method, and the options that all methods share."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from tritlab.errors import unknown
+from tritlab.quant.noise import Noise
+from tritlab.quant.quantizer import Quantizer
+from tritlab.quant.stair import Stair
+from tritlab.quant.steps import weight_steps
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method(ABC):
+    """A method builds the quantisers of each layer.
+
+    Args:
+        steps: "calibrated" fits each step to the weights or the example. "unit" is the thesis' setting: weights and
+            hidden activations are signed, with a step of 1.
+        init: "keep" keeps the weights. "thresholds" is the thesis' setting: each weight starts at a random threshold,
+            plus uniform noise of ±1/√fan-in steps.
+    """
+
+    weights: ClassVar[str] = "ternary"
+    activations: ClassVar[str] = "ternary"
+
+    steps: str = "calibrated"
+    init: str = "keep"
+
+    def __post_init__(self) -> None:
+        for option, known in ("steps", ("calibrated", "unit")), ("init", ("keep", "thresholds")):
+            if getattr(self, option) not in known:
+                raise unknown(option, getattr(self, option), known)
+
+    @abstractmethod
+    def quantizer(self, levels: str, role: str) -> Quantizer:
+        """Return a quantiser for a layer's "weight", for a hidden "activation", or for the "data" itself."""
+
+    def for_weights(self, levels: str, weight: Tensor) -> Quantizer:
+        """Return the quantiser of `weight`, with its steps set; and initialise `weight` if the method does."""
+        quantizer = self.quantizer(levels, "weight")
+        steps = weight_steps(weight, levels)
+        quantizer.place(torch.ones_like(steps) if self.steps == "unit" else steps, signed=True)
+        if self.init == "thresholds":
+            thresholds = weight.new_tensor(Stair.uniform(*quantizer.grid).thresholds)
+            start = thresholds[torch.randint(len(thresholds), weight.shape, device=weight.device)]
+            jitter = torch.empty_like(start).uniform_(-1, 1) * weight[0].numel() ** -0.5
+            weight.detach().copy_((start + jitter) * quantizer.step)
+        return quantizer
+
+    def for_input(self, levels: str, is_raw: bool) -> Quantizer:
+        """Return an input's quantiser, whose step and sign calibration will set."""
+        return self.quantizer(levels, "data" if is_raw else "activation")
+
+    def input_settings(self) -> dict[str, Any]:
+        """Return what the method fixes of a hidden activation, in the form of an override."""
+        return {"signed": True, "step": 1.0} if self.steps == "unit" else {}
+
+
+def as_noise(noise: Noise | str) -> Noise:
+    """Read a family's name as that noise at the thesis' standard deviation."""
+    return noise if isinstance(noise, Noise) else Noise(noise)

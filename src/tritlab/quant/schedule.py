@@ -1,0 +1,34 @@
+"""When each layer's noise is taken away."""
+
+from dataclasses import dataclass
+
+from tritlab.errors import InputError, unknown
+
+_POWERS = {"linear": 1, "quadratic": 2}
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Anneal the layers in turn from input to output, in equal windows (5.30).
+
+    In its window a layer's noise falls to zero as 1 - t ("linear") or (1 - t)² ("quadratic"). The first layer waits
+    `delay` windows, and the last is done at the fraction `end` of the run. The defaults are the thesis' for CIFAR-10,
+    nine windows of 50 epochs in 1,000; `delay=1` gives its schedule for AlexNet.
+    """
+
+    shape: str = "linear"
+    delay: float = 0
+    end: float = 0.45
+
+    def __post_init__(self) -> None:
+        if self.shape not in _POWERS:
+            raise unknown("schedule shape", self.shape, _POWERS)
+        if not 0 < self.end <= 1:
+            raise InputError(f"a schedule's end is a fraction of the run, above 0 and at most 1, not {self.end}.")
+        if not 0 <= self.delay < float("inf"):
+            raise InputError(f"a schedule's delay must be zero or more windows, not {self.delay}.")
+
+    def share(self, progress: float, turn: int, turns: int) -> float:
+        """Return the share of its first noise that layer `turn` of `turns`, counted from 0, has at `progress`."""
+        left = self.delay + turn + 1 - progress / self.end * (self.delay + turns)
+        return 0.0 if progress >= self.end else min(max(left, 0.0), 1.0) ** _POWERS[self.shape]
