@@ -1,0 +1,129 @@
+/* What a backend gives the core: a table of kernels for layers, and a function for each other kind of step. */
+#ifndef TL_BACKEND_H
+#define TL_BACKEND_H
+
+#include "tritlab.h"
+
+typedef struct tl_kernel tl_kernel;
+
+/* A layer as its kernel sees it: for each group, the product of patches (a row for each output pixel) and filters.
+ * Both run over the window's rows, its columns, and then the group's input channels. */
+typedef struct {
+    tl_map input, output;
+    tl_window window;
+    tl_levels weight_levels;
+    int largest_sum;
+    int groups, inputs, outputs; /* the last two of one group */
+    int depth;                   /* the length of a patch and of a filter */
+
+    const tl_kernel *kernel;
+    int tile_rows;        /* the most rows in one tile */
+    size_t channel_bytes; /* what one output channel takes of a block */
+    uint8_t *blocks;      /* the packed filters: by group, then by block of `kernel->nr` channels */
+    uint8_t *table;       /* the kernel's own constants */
+    uint8_t *zeros;       /* a pixel of padding */
+
+    /* Row k holds the sum from which an output byte exceeds k. They have the sums' type, and there are two or more. */
+    void *thresholds;
+    int threshold_rows;
+    size_t threshold_stride;
+} tl_layer;
+
+/* Some rows by one block of channels. Its sums lie in rows of `kernel->nr`. */
+typedef struct {
+    int first_row, rows;
+    int group;
+    int first_channel, channels; /* the first counted over all groups */
+} tl_tile;
+
+typedef enum { TL_INT16, TL_INT32, TL_FLOAT } tl_sum_type;
+
+typedef struct {
+    size_t channel; /* packed bytes for each output channel */
+    size_t table;   /* constants */
+    size_t panel;   /* the staged patches of `tile_rows` rows */
+    size_t spare;   /* free for `stage` and `multiply` to use */
+} tl_kernel_sizes;
+
+struct tl_kernel {
+    const char *name;
+    tl_sum_type sums;
+    int mr, nr;      /* the most rows and channels in a tile; mr is a multiple of 4 */
+    int lanes;       /* channels are worked on in multiples of this, which divides nr */
+    bool depthwise;  /* each output channel reads its own input channel, and all count as one group */
+    bool merges;     /* narrow groups may be joined, with zero weights between them, to fill the lanes */
+    float mac_cost;  /* roughly, in nanoseconds */
+
+    bool (*fits)(const tl_layer *layer);
+    tl_kernel_sizes (*sizes)(const tl_layer *layer);
+    void (*fill_table)(const tl_layer *layer); /* may be NULL */
+
+    /* Puts a filter in place `index` of a zeroed block of `width` channels, a multiple of `lanes`. The filter is int8
+     * codes or floats, as the weights are, and is followed by TL_SLACK zero bytes. */
+    void (*pack)(const tl_layer *layer, const void *filter, int index, int width, uint8_t *block);
+
+    /* Brings the patches of a tile's rows into the form that `multiply` reads. One panel serves all of a group. */
+    void (*stage)(const tl_layer *layer, const tl_tile *tile, const uint8_t *input, void *panel, void *spare);
+
+    /* Writes the true sums. It may write rows and channels past the tile's, up to multiples of 4 and of `lanes`. */
+    void (*multiply)(const tl_layer *layer, const tl_tile *tile, const void *panel, const uint8_t *block, void *sums,
+                     void *spare);
+};
+
+/* A chain whose constants are repeated over `span` pixels, so that its loops are long however few the channels. */
+typedef struct {
+    tl_map input, output;
+    int span, link_count;
+    tl_link links[TL_MAX_LINKS];
+} tl_chain;
+
+typedef struct {
+    tl_map input, output;
+    tl_window window;
+    const uint8_t *flip; /* 0xFF in the channels that keep their smallest code, else 0 */
+} tl_pool;
+
+typedef struct {
+    /* Reads `pixels` pixels from planes that lie `plane` elements apart. Returns whether all are finite. */
+    bool (*import)(const void *planes, tl_input_type type, size_t plane, int channels, int pixels, float *x);
+    void (*cast)(const uint8_t *codes, tl_levels levels, size_t count, float *x);
+    void (*link)(const tl_link *link, const float *x, const float *other, size_t count, float *y);
+    void (*round)(const float *x, tl_levels levels, size_t count, uint8_t *codes);
+} tl_pointwise;
+
+struct tl_backend {
+    const char *name;
+    const tl_kernel *const *kernels; /* fastest first: the first that fits is used, and one always does; then NULL */
+    const tl_pointwise *pointwise;
+    void (*finish)(const tl_layer *layer, const tl_tile *tile, const void *sums, uint8_t *output);
+    void (*pool)(const tl_pool *pool, const uint8_t *input, int first_line, int end_line, uint8_t *output);
+};
+
+static inline int tl_min(int a, int b) { return a < b ? a : b; }
+static inline int tl_max(int a, int b) { return a > b ? a : b; }
+static inline int tl_divide_up(int n, int unit) { return (n + unit - 1) / unit; }
+static inline int tl_round_up(int n, int unit) { return tl_divide_up(n, unit) * unit; }
+static inline size_t tl_align(size_t bytes) { return (bytes + TL_SLACK - 1) / TL_SLACK * TL_SLACK; }
+
+static inline bool tl_is_float(tl_levels levels) { return levels.spacing == 0; }
+static inline bool tl_fits_trit(tl_levels levels) { return !tl_is_float(levels) && levels.high - levels.low <= 2; }
+static inline size_t tl_element_bytes(tl_levels levels) { return tl_is_float(levels) ? sizeof(float) : 1; }
+static inline int tl_pixels(const tl_map *map) { return map->height * map->width; }
+static inline size_t tl_elements(const tl_map *map) { return (size_t)map->channels * (size_t)tl_pixels(map); }
+static inline size_t tl_pixel_bytes(const tl_map *map) { return (size_t)map->channels * tl_element_bytes(map->levels); }
+static inline int tl_taps(const tl_window *window) { return window->height * window->width; }
+
+/* Sums and thresholds, one past the largest sum included, fit 16 bits. */
+static inline bool tl_fits_int16(const tl_layer *layer) { return layer->largest_sum < INT16_MAX; }
+
+static inline int tl_filter_sum(const int8_t *filter, int count) {
+    int sum = 0;
+    for (int k = 0; k < count; k++) sum += filter[k];
+    return sum;
+}
+
+static inline float tl_weight_as_float(const tl_layer *layer, const void *filter, int k) {
+    return tl_is_float(layer->weight_levels) ? ((const float *)filter)[k] : ((const int8_t *)filter)[k];
+}
+
+#endif

@@ -1,0 +1,53 @@
+/* What the core's files share. */
+#ifndef TL_TASK_H
+#define TL_TASK_H
+
+#include "backend.h"
+
+struct tl_task {
+    tl_step_kind kind;
+    ptrdiff_t source, other, result;
+    const tl_backend *backend;
+    double cost;
+    union {
+        tl_chain chain;
+        tl_layer layer;
+        tl_pool pool;
+        tl_map transposed;
+    } as;
+};
+
+/* Hands out aligned pieces of `base`. With a NULL base it only counts, so one function both measures and prepares. */
+typedef struct {
+    uint8_t *base;
+    size_t used;
+} tl_memory;
+
+static inline void *tl_take(tl_memory *memory, size_t bytes) {
+    void *piece = memory->base ? memory->base + memory->used : NULL;
+    memory->used += tl_align(bytes);
+    return piece;
+}
+
+/* Where part `part` of `parts` begins, when `count` things are shared out. */
+static inline int tl_share(int count, int part, int parts) { return (int)((int64_t)count * part / parts); }
+
+/* These two return the scratch bytes that running takes. */
+size_t tl_prepare_chain(tl_task *task, const tl_step *step, int max_images, tl_memory *kept);
+size_t tl_prepare_layer(tl_task *task, const tl_step *step, int max_images, tl_memory *kept, tl_memory *temporary);
+
+bool tl_run_chain(const tl_task *task, const tl_pass *pass, int part, int parts, void *scratch);
+size_t tl_layer_scratch(const tl_layer *layer);
+void tl_run_layer(const tl_task *task, const tl_pass *pass, int part, int parts, void *scratch);
+
+static inline uint8_t *tl_tensor(const tl_pass *pass, ptrdiff_t offset) {
+    return offset == TL_OUTPUT ? (uint8_t *)pass->output : pass->arena + offset * pass->images;
+}
+
+/* The packed filters of the block that begins with a group's output `channel`. */
+static inline uint8_t *tl_block(const tl_layer *layer, int group, int channel) {
+    size_t before = (size_t)group * (size_t)tl_round_up(layer->outputs, layer->kernel->lanes) + (size_t)channel;
+    return layer->blocks + before * layer->channel_bytes;
+}
+
+#endif

@@ -1,0 +1,41 @@
+/* The core on an operating system: choosing a backend, owning memory, and sharing work among threads. */
+#ifndef TL_HOST_H
+#define TL_HOST_H
+
+#include "tritlab.h"
+
+#define TL_MAX_THREADS 256
+
+/* The backends that this processor can run, slowest first, and then NULL. */
+const tl_backend *tl_available_backend(int index);
+
+/* A program made ready for one backend. It never changes, so any number of threads may run it at once. */
+typedef struct tl_program tl_program;
+
+/* The working memory of one call at a time. It grows with the threads, not with the batch, and is kept for the next. */
+typedef struct tl_workspace tl_workspace;
+
+typedef enum { TL_OK, TL_NOT_FINITE, TL_OUT_OF_MEMORY } tl_status;
+
+typedef struct {
+    const void *input; /* [images][channels][height][width] */
+    tl_input_type input_type;
+    float *output;
+    size_t images;
+    int threads;     /* at most; small jobs use fewer */
+    double *seconds; /* NULL, or for each step a total to add its time to */
+} tl_call;
+
+/* Both return NULL if memory runs out. The first step reads the input, and the last writes the output. */
+tl_program *tl_program_create(const tl_step *steps, int count, size_t arena_bytes, const tl_backend *backend);
+tl_workspace *tl_workspace_create(void);
+
+void tl_program_destroy(tl_program *program);
+void tl_workspace_destroy(tl_workspace *workspace);
+
+const char *tl_program_kernel(const tl_program *program, int step);
+
+/* A workspace belongs to the one program that it is first used with. */
+tl_status tl_program_run(const tl_program *program, tl_workspace *workspace, const tl_call *call);
+
+#endif

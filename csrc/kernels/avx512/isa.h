@@ -1,0 +1,38 @@
+/* AVX-512 F and BW. vector/vectors.h says what each function does. */
+#ifndef TL_ISA_H
+#define TL_ISA_H
+
+#ifdef TL_SIMDE /* for tests: the same logic on a processor without AVX-512 */
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512.h>
+#else
+#include <immintrin.h>
+#endif
+
+#define TL_ISA avx512
+#define TL_VECTOR 64
+#define TL_SHIFT_LEAKS 1
+
+#include "vectors.h"
+
+TL_INLINE u8v load_table(const uint8_t *table) {
+    return (u8v)_mm512_broadcast_i32x4(_mm_loadu_si128((const __m128i *)table));
+}
+
+TL_INLINE u8v look_up(u8v table, u8v index) { return (u8v)_mm512_shuffle_epi8((__m512i)table, (__m512i)index); }
+TL_INLINE u8v high_nibbles(u8v x) { return (u8v)((u16v)x >> 4); }
+TL_INLINE i16v multiply_pairs(u8v x, u8v w) { return (i16v)_mm512_maddubs_epi16((__m512i)x, (__m512i)w); }
+TL_INLINE i32v add_pairs(i16v x) { return (i32v)_mm512_madd_epi16((__m512i)x, _mm512_set1_epi16(1)); }
+TL_INLINE f32v fused_add(f32v sum, f32v x, f32v w) { return (f32v)_mm512_fmadd_ps((__m512)x, (__m512)w, (__m512)sum); }
+
+TL_INLINE i16v load_widened(const uint8_t *x) {
+    uint8_t __attribute__((vector_size(32))) bytes;
+    memcpy(&bytes, x, sizeof bytes);
+    return __builtin_convertvector(bytes, i16v);
+}
+
+/* The packs work within 16-byte quarters, which the permutation puts back in order. */
+TL_INLINE __m512i in_order(__m512i packed) { return _mm512_permutexvar_epi64(_mm512_set_epi64(7, 5, 3, 1, 6, 4, 2, 0), packed); }
+TL_INLINE i16v narrow_32(i32v a, i32v b) { return (i16v)in_order(_mm512_packs_epi32((__m512i)a, (__m512i)b)); }
+
+#endif

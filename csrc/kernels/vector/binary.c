@@ -1,0 +1,109 @@
+/* Binary weights on binary inputs, by lookup, four weights to an index.
+ *
+ * A bit is set for the upper level. An entry counts the places where the input's and the weight's bits agree. With m
+ * agreements among n places, the true sum is 2m - n on signed inputs, and m less the negative weights on unsigned ones.
+ * The places that round a patch up to whole lookups hold a clear input and a set weight, and never agree.
+ *
+ * Zero is no signed level, so padding is read as -1. The weights under it are added back afterwards, from a sum for
+ * each tap that follows the block's indices. */
+#include "lookup.h"
+
+#define PER_LOOKUP 4
+
+static bool is_signed(const tl_layer *layer) { return layer->input.levels.low < 0; }
+
+static bool is_binary(tl_levels levels) { return tl_fits_trit(levels) && levels.high - levels.low == levels.spacing; }
+
+/* Whether any window reaches into the padding, where that needs mending. */
+static bool has_edges(const tl_layer *layer) {
+    tl_cursor first = {0, 0, 0}, last = {0, layer->output.height - 1, layer->output.width - 1};
+    return is_signed(layer) &&
+           !(tl_is_interior(&layer->window, &layer->input, first) && tl_is_interior(&layer->window, &layer->input, last));
+}
+
+static bool fits(const tl_layer *layer) {
+    tl_levels in = layer->input.levels;
+    bool fills_lanes = layer->groups == 1 || 2 * layer->outputs > TL_VECTOR; /* else groups are better merged */
+    return is_binary(in) && in.high == 1 && is_binary(layer->weight_levels) && tl_fits_int16(layer) && fills_lanes;
+}
+
+static tl_kernel_sizes sizes(const tl_layer *layer) {
+    tl_kernel_sizes bytes = lookup_sizes(layer, PER_LOOKUP, 256);
+    if (has_edges(layer)) bytes.channel += (size_t)tl_taps(&layer->window) * sizeof(int16_t);
+    return bytes;
+}
+
+static size_t tap_sums_offset(const tl_layer *layer, int width) {
+    return (size_t)width * (sizeof(int16_t) + (size_t)lookups_of(layer, PER_LOOKUP) / 2);
+}
+
+static void fill_table(const tl_layer *layer) {
+    static const uint8_t clear_bits[16] = {4, 3, 3, 2, 3, 2, 2, 1, 3, 2, 2, 1, 2, 1, 1, 0};
+    for (int table = 0; table < 256; table++) {
+        for (int w = 0; w < 16; w++) layer->table[16 * table + w] = (uint8_t)(clear_bits[table % 16 ^ w] + 16 * clear_bits[table / 16 ^ w]);
+    }
+}
+
+static void pack(const tl_layer *layer, const void *filter, int index, int width, uint8_t *block) {
+    const int8_t *w = filter;
+    uint8_t *to = indices_of(block, index, width);
+    set_start(block, index, is_signed(layer) ? -layer->depth : (tl_filter_sum(w, layer->depth) - layer->depth) / 2);
+    for (int k = 0, end = lookups_of(layer, PER_LOOKUP) * PER_LOOKUP; k < end; k += 8, to += width) {
+        /* The product moves each byte's sign bit, inverted, to its place in the top byte. */
+        uint64_t eight;
+        memcpy(&eight, w + k, sizeof eight);
+        *to = (uint8_t)((~eight & 0x8080808080808080u) * 0x0002040810204081u >> 56);
+    }
+    int16_t *tap_sums = (int16_t *)(block + tap_sums_offset(layer, width)) + index;
+    for (int tap = 0, taps = has_edges(layer) ? tl_taps(&layer->window) : 0; tap < taps; tap++) {
+        tap_sums[tap * width] = (int16_t)tl_filter_sum(w + tap * layer->inputs, layer->inputs);
+    }
+}
+
+/* An input's bit is worth 2 in a signed byte and 1 in an unsigned one. */
+TL_INLINE i32v encode_half(const uint8_t *first, const uint8_t *second, bool is_signed) {
+    const u8v bit = (u8v){0} + (uint8_t)(is_signed ? 2 : 1), places = (u8v)((u32v){0} + (is_signed ? 0x08040201u : 0x10080402u));
+    u8v bits = (load(first) & bit) | (u8v)((u16v)(load(second) & bit) << 4);
+    return add_pairs(multiply_pairs(bits, places));
+}
+
+TL_INLINE u16v encode(const uint8_t *first, const uint8_t *second, const tl_layer *layer) {
+    return (u16v)narrow_32(encode_half(first, second, is_signed(layer)),
+                           encode_half(first + TL_VECTOR, second + TL_VECTOR, is_signed(layer)));
+}
+
+static void stage(const tl_layer *layer, const tl_tile *tile, const uint8_t *input, void *panel, void *spare) {
+    lookup_stage(layer, tile, input, panel, spare, PER_LOOKUP, encode);
+}
+
+static void mend_edges(const tl_layer *layer, const tl_tile *tile, const uint8_t *block, int16_t *sums) {
+    const tl_window w = layer->window;
+    const tl_map in = layer->input, out = layer->output;
+    const int width = tl_round_up(tile->channels, TL_VECTOR);
+    tl_cursor at = tl_cursor_at(&out, tile->first_row);
+    for (int row = 0; row < tile->rows; row++, sums += NR, tl_advance(&out, &at)) {
+        if (tl_is_interior(&w, &in, at)) continue;
+        const int16_t *tap_sums = (const int16_t *)(block + tap_sums_offset(layer, width));
+        for (int ky = 0; ky < w.height; ky++) {
+            for (int kx = 0; kx < w.width; kx++, tap_sums += width) {
+                if (tl_within(tl_input_y(&w, at.y, ky), in.height) && tl_within(tl_input_x(&w, at.x, kx), in.width)) continue;
+                for (int c = 0; c < width; c += TL_VECTOR / 2) store(sums + c, (u8v)((u16v)load(sums + c) + (u16v)load(tap_sums + c)));
+            }
+        }
+    }
+}
+
+static void multiply(const tl_layer *layer, const tl_tile *tile, const void *panel, const uint8_t *block, void *sums,
+                     void *spare) {
+    if (is_signed(layer)) {
+        lookup_multiply(layer, tile, panel, block, sums, spare, PER_LOOKUP, 1);
+    } else {
+        lookup_multiply(layer, tile, panel, block, sums, spare, PER_LOOKUP, 0);
+    }
+    if (has_edges(layer)) mend_edges(layer, tile, block, sums);
+}
+
+const tl_kernel TL_NAME(tl_binary) = {
+    .name = "b1b1_lookup_" TL_ISA_TEXT, .sums = TL_INT16, .mr = 64, .nr = NR, .lanes = TL_VECTOR, .mac_cost = 0.001f,
+    .fits = fits, .sizes = sizes, .fill_table = fill_table, .pack = pack, .stage = stage, .multiply = multiply,
+};

@@ -1,0 +1,176 @@
+/* The table-lookup product that the ternary and binary kernels share.
+ *
+ * Output channels lie in the lanes. A few weights of a channel make a 4-bit index. The matching activations pick a
+ * constant 16-byte table, which holds their dot product with every such set of weights, offset to lie in 0..4. So one
+ * byte shuffle does those products for a whole vector of channels.
+ *
+ * Each table serves two pixels, one in the low nibble of its entries and one in the high. Three entries add up to at
+ * most 12 in each, so a round of three lookups is summed as plain bytes. The round's sum t = a + 16b then goes into two
+ * accumulators, `both` += t and `high` += t >> 4, from which sum(a) and sum(b) follow modulo 256. A chunk of up to 60
+ * lookups keeps them at or below 240, so that is exact. A round thus costs eight instructions for 3 * 2 pixels.
+ *
+ * A block is the channels' 16-bit starting sums, then their indices, two lookups to a byte. A panel holds, by chunk and
+ * pair of pixels, the offset of each lookup's table in units of 8 bytes, which x86 addressing scales for free. */
+#ifndef TL_LOOKUP_H
+#define TL_LOOKUP_H
+
+#include "patches.h"
+
+#define VECTORS 4
+#define NR (VECTORS * TL_VECTOR)
+#define MAX_CHUNK 60 /* lookups; a multiple of 6, for whole rounds and whole bytes */
+#define SLOTS 64     /* a chunk's room in the panel */
+#define GATHER_BYTES 8192
+
+/* Turns the next activations of two pixels into a vector of table offsets. */
+typedef u16v encoder(const uint8_t *first, const uint8_t *second, const tl_layer *layer);
+
+/* `per_lookup` is the number of weights in an index. */
+TL_INLINE int lookups_of(const tl_layer *layer, int per_lookup) { return tl_round_up(tl_divide_up(layer->depth, per_lookup), 6); }
+TL_INLINE int chunk_of(int lookups) { return tl_round_up(tl_divide_up(lookups, tl_divide_up(lookups, MAX_CHUNK)), 6); }
+
+/* Patches are gathered a few at a time. Read at once, a short one would wait for its own scattered stores. */
+TL_INLINE int gathered_rows(const tl_layer *layer) { return tl_max(2, (int)(GATHER_BYTES / tl_patch_bytes(layer)) & ~1); }
+
+TL_INLINE tl_kernel_sizes lookup_sizes(const tl_layer *layer, int per_lookup, size_t tables) {
+    int lookups = lookups_of(layer, per_lookup);
+    size_t chunks = (size_t)tl_divide_up(lookups, chunk_of(lookups));
+    size_t patches = (size_t)gathered_rows(layer) * tl_patch_bytes(layer) + 4 * SLOTS;
+    return (tl_kernel_sizes){
+        .channel = sizeof(int16_t) + (size_t)lookups / 2,
+        .table = 16 * tables,
+        .panel = chunks * (size_t)layer->tile_rows / 2 * SLOTS * sizeof(uint16_t),
+        .spare = patches > MAX_CHUNK * NR ? patches : MAX_CHUNK * NR,
+    };
+}
+
+/* Where a channel's indices begin. Widening splits a vector into its even and its odd bytes, so the two halves of its
+ * channels are interleaved here, and come out in order. */
+TL_INLINE uint8_t *indices_of(uint8_t *block, int index, int width) {
+    int lane = index % TL_VECTOR;
+    return block + 2 * width + (index - lane) + lane % (TL_VECTOR / 2) * 2 + lane / (TL_VECTOR / 2);
+}
+
+TL_INLINE void set_start(uint8_t *block, int index, int start) { ((uint16_t *)block)[index] = (uint16_t)start; }
+
+TL_INLINE void lookup_stage(const tl_layer *layer, const tl_tile *tile, const uint8_t *input, uint16_t *panel,
+                            uint8_t *patches, int per_lookup, encoder *encode) {
+    const int lookups = lookups_of(layer, per_lookup), chunk = chunk_of(lookups), batch = gathered_rows(layer);
+    const size_t stride = tl_patch_bytes(layer), chunk_slots = (size_t)tl_divide_up(tile->rows, 2) * SLOTS;
+    const tl_layer copy = *layer; /* which the stores below cannot alias */
+    tl_cursor at = tl_cursor_at(&layer->output, tile->first_row);
+
+    for (int first = 0; first < tile->rows; first += batch) {
+        int rows = tl_min(batch, tile->rows - first);
+        tl_gather(layer, input, tile->group, &at, rows, patches);
+        for (int row = 0; row < rows; row += 2) {
+            const uint8_t *a = patches + (size_t)row * stride, *b = row + 1 < rows ? a + stride : a;
+            uint16_t *slots = panel + (first + row) / 2 * SLOTS;
+            for (int done = 0; done < lookups; done += chunk, slots += chunk_slots) {
+                for (int i = 0; i < chunk; i += TL_VECTOR / 2) {
+                    int k = (done + i) * per_lookup;
+                    store(slots + i, (u8v)encode(a + k, b + k, &copy));
+                }
+            }
+        }
+    }
+}
+
+/* Adds a vector of byte sums, each counted `1 << shift` times, to 16-bit ones. Those wrap, and end up true. */
+TL_INLINE void widen(u8v sums, int shift, const int16_t *before, int16_t *after) {
+    u16v even = ((u16v)sums & 0xFF) << shift, odd = ((u16v)sums >> 8) << shift;
+    store(after, (u8v)((u16v)load(before) + even));
+    store(after + TL_VECTOR / 2, (u8v)((u16v)load(before + TL_VECTOR / 2) + odd));
+}
+
+/* One chunk, for `pairs` pairs of pixels by `vectors` vectors of channels. Rows of `before` lie `pitch` apart. */
+TL_INLINE void multiply_chunk(const int pairs, const int vectors, const int shift, const uint8_t *tables,
+                              const uint16_t *slots, int count, const uint8_t *indices, const int16_t *before, int pitch,
+                              int16_t *after) {
+    u8v both[VECTORS] = {{0}}, high[VECTORS] = {{0}};
+    for (const uint16_t *end = slots + count; slots < end; slots += 3, indices += 3 * vectors * TL_VECTOR) {
+        TL_UNROLL for (int p = 0; p < pairs; p++) {
+            u8v table[3];
+            TL_UNROLL for (int i = 0; i < 3; i++) table[i] = load_table(tables + 8 * (size_t)slots[p * SLOTS + i]);
+            TL_UNROLL for (int v = 0; v < vectors; v++) {
+                u8v round = look_up(table[0], load(indices + v * TL_VECTOR)) +
+                            look_up(table[1], load(indices + (vectors + v) * TL_VECTOR)) +
+                            look_up(table[2], load(indices + (2 * vectors + v) * TL_VECTOR));
+                both[p * vectors + v] += round;
+                high[p * vectors + v] += high_nibbles(round);
+            }
+        }
+    }
+    TL_UNROLL for (int i = 0; i < pairs * vectors; i++) {
+        /* What leaked into an even byte of `high` is 16 * sum(a) of the odd byte, whose low nibble `both` has. */
+        u8v second = TL_SHIFT_LEAKS ? high[i] - (u8v)((u16v)both[i] >> 4 & 0x00F0) : high[i];
+        u8v first = both[i] - (u8v)((u16v)second << 4 & 0xF0F0);
+        int row = i / vectors * 2, channel = i % vectors * TL_VECTOR;
+        widen(first, shift, before + row * pitch + channel, after + row * NR + channel);
+        widen(second, shift, before + (row + 1) * pitch + channel, after + (row + 1) * NR + channel);
+    }
+}
+
+/* A lone row, as in a dense layer on one input, is bound by memory. It reads the packed indices as they are. */
+TL_INLINE void multiply_row(const int vectors, const int shift, const uint8_t *tables, const uint16_t *slots, int count,
+                            const uint8_t *packed, const int16_t *before, int16_t *after) {
+    u8v sums[VECTORS] = {{0}};
+    for (int i = 0; i < count; i += 2, packed += vectors * TL_VECTOR) {
+        u8v even = load_table(tables + 8 * (size_t)slots[i]) & 15, odd = load_table(tables + 8 * (size_t)slots[i + 1]) & 15;
+        TL_UNROLL for (int v = 0; v < vectors; v++) {
+            u8v indices = load(packed + v * TL_VECTOR);
+            if (v * TL_VECTOR % 64 == 0) __builtin_prefetch(packed + v * TL_VECTOR + 2048);
+            sums[v] += look_up(even, indices & 15) + look_up(odd, high_nibbles(indices) & 15);
+        }
+    }
+    TL_UNROLL for (int v = 0; v < vectors; v++) widen(sums[v], shift, before + v * TL_VECTOR, after + v * TL_VECTOR);
+}
+
+TL_INLINE void multiply_block(const int vectors, const int shift, const uint8_t *tables, int lookups, int rows,
+                              const uint16_t *slots, const uint8_t *block, int16_t *sums, uint8_t *indices) {
+    const int width = vectors * TL_VECTOR, chunk = chunk_of(lookups), pairs = tl_divide_up(rows, 2);
+    const int at_once = vectors == 1 ? 2 : 1; /* one vector of channels alone is too little work for a table load */
+    const int16_t *before = (const int16_t *)block;
+    const uint8_t *packed = block + 2 * width;
+
+    for (int done = 0, pitch = 0; done < lookups; done += chunk, slots += pairs * SLOTS, before = sums, pitch = NR) {
+        int count = tl_min(chunk, lookups - done);
+        if (rows == 1) {
+            multiply_row(vectors, shift, tables, slots, count, packed, before, sums);
+            packed += count / 2 * width;
+            continue;
+        }
+        for (int i = 0; i < count; i += 2, packed += width) {
+            TL_UNROLL for (int v = 0; v < width; v += TL_VECTOR) {
+                u8v two = load(packed + v);
+                store(indices + i * width + v, two & 15);
+                store(indices + (i + 1) * width + v, high_nibbles(two) & 15);
+            }
+        }
+        int p = 0, lines = tl_divide_up(chunk / 2 * width / 64, tl_divide_up(pairs, at_once));
+        const uint8_t *ahead = packed;
+        for (; p + at_once <= pairs; p += at_once) {
+            for (int line = 0; line < lines; line++, ahead += 64) __builtin_prefetch(ahead, 0, 2);
+            multiply_chunk(at_once, vectors, shift, tables, slots + p * SLOTS, count, indices, before + 2 * p * pitch, pitch,
+                           sums + 2 * p * NR);
+        }
+        if (at_once > 1 && p < pairs) {
+            multiply_chunk(1, vectors, shift, tables, slots + p * SLOTS, count, indices, before + 2 * p * pitch, pitch,
+                           sums + 2 * p * NR);
+        }
+    }
+}
+
+/* Leaves start + (sum of entries << shift) in `sums`. */
+TL_INLINE void lookup_multiply(const tl_layer *layer, const tl_tile *tile, const void *panel, const uint8_t *block,
+                               void *sums, void *spare, int per_lookup, const int shift) {
+    int lookups = lookups_of(layer, per_lookup);
+    switch (tl_divide_up(tile->channels, TL_VECTOR)) {
+        case 1: multiply_block(1, shift, layer->table, lookups, tile->rows, panel, block, sums, spare); break;
+        case 2: multiply_block(2, shift, layer->table, lookups, tile->rows, panel, block, sums, spare); break;
+        case 3: multiply_block(3, shift, layer->table, lookups, tile->rows, panel, block, sums, spare); break;
+        default: multiply_block(4, shift, layer->table, lookups, tile->rows, panel, block, sums, spare); break;
+    }
+}
+
+#endif

@@ -1,0 +1,42 @@
+/* The vocabulary of the vector kernels, which are written once and compiled for each instruction set.
+ *
+ * Arithmetic uses the vector types of GCC and Clang. For the rest, an instruction set's isa.h defines:
+ *
+ *   load_table(p)         16 bytes, in every 16-byte part of a vector
+ *   look_up(table, i)     table[i] for each byte i, which is below 16
+ *   high_nibbles(x)       each byte shifted right by 4. If TL_SHIFT_LEAKS, an even byte's high nibble is then the
+ *                         low nibble of the odd byte after it: x86 shifts nothing narrower than 16 bits.
+ *   multiply_pairs(x, w)  x[2i] * w[2i] + x[2i + 1] * w[2i + 1], x unsigned and w signed; it must fit 16 bits
+ *   add_pairs(x)          x[2i] + x[2i + 1], in 32 bits
+ *   load_widened(p)       half a vector of bytes, as 16-bit numbers
+ *   narrow_32(a, b)       the lanes of a and then of b, in 16 bits, which they must fit
+ *   fused_add(s, x, w)    s + x * w, rounded once */
+#ifndef TL_VECTORS_H
+#define TL_VECTORS_H
+
+#include <stdint.h>
+#include <string.h>
+
+#define TL_INLINE static inline __attribute__((always_inline))
+#define TL_UNROLL _Pragma("GCC unroll 16")
+
+typedef uint8_t u8v __attribute__((vector_size(TL_VECTOR)));
+typedef int16_t i16v __attribute__((vector_size(TL_VECTOR)));
+typedef uint16_t u16v __attribute__((vector_size(TL_VECTOR)));
+typedef int32_t i32v __attribute__((vector_size(TL_VECTOR)));
+typedef uint32_t u32v __attribute__((vector_size(TL_VECTOR)));
+typedef float f32v __attribute__((vector_size(TL_VECTOR)));
+
+typedef uint8_t unaligned_vector __attribute__((vector_size(TL_VECTOR), aligned(1), may_alias));
+
+TL_INLINE u8v load(const void *from) { return *(const unaligned_vector *)from; }
+TL_INLINE void store(void *to, u8v x) { *(unaligned_vector *)to = x; }
+
+/* Four bytes, in every 32-bit lane. */
+TL_INLINE u8v load_repeated(const void *from) {
+    uint32_t word;
+    memcpy(&word, from, sizeof word);
+    return (u8v)((u32v){0} + word);
+}
+
+#endif
