@@ -5,13 +5,15 @@ Run: python benchmarks/bags_scale.py [--large]
 
 import argparse
 import sys
+import tempfile
 import time
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from tritlab.bags import FingerprintClassifier
+from tritlab.bags import FingerprintClassifier, read_bags
 from tritlab.cli.output import print_table
 
 COLUMNS = [f"x{index}" for index in range(20)]
@@ -60,12 +62,28 @@ def measure(rows: int, count: int, classes: int, levels: int, empty: float, rule
     return [rule, *shape, f"{empty:.0%}", f"{min(times):.2f}", f"{peak / table:.2f}"]
 
 
+def measure_reading() -> list[list[str]]:
+    bags, labels = synthetic(1_000_000, 1_000, 4, 4, 0)
+    table = pd.concat(bag.round(4).assign(bag=index, label=labels[index]) for index, bag in enumerate(bags))
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        for name, write in (("table.csv", table.to_csv), ("table.parquet", table.to_parquet)):
+            path = Path(folder, name)
+            write(path, index=False)
+            start = time.perf_counter()
+            read_bags(path, level="level")
+            rows.append([name, f"{time.perf_counter() - start:.1f}"])
+    return rows
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--large", action="store_true", help="add ten million rows, which takes about 5 GB")
     cases = [*CASES, LARGE] if parser.parse_args().large else CASES
     header = ["rule", "rows", "bags", "classes", "levels", "empty", "seconds, best of 3", "peak allocated / table"]
     print_table(header, [measure(*case) for case in cases])
+    print()
+    print_table(["reading 1,000,000 rows", "seconds"], measure_reading())
     print("torch was imported" if "torch" in sys.modules else "torch was not imported")
 
 

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from tritlab.bags import FingerprintClassifier, read_bags
+from tritlab.bags.pages import plus_minus
 from tritlab.errors import InputError
 
 
@@ -143,6 +144,13 @@ def test_nothing_is_left_out_in_silence(tmp_path):
         assert part in said
     assert (data.names, data.labels.tolist()) == (["07", "7"], ["NA", "na"])
     assert data.bags[0].fillna(-1).to_dict() == {"x": {2: 1, 4: -1}}
+
+
+@pytest.mark.parametrize(
+    ("mean", "std", "shown"), [(10000.0123, 0.004, "10000.0123 ± 0.0040"), (923.4, 180, "923 ± 180"), (0, 0, "0")]
+)
+def test_a_mean_is_shown_as_finely_as_its_spread_needs(mean, std, shown):
+    assert plus_minus(mean, std) == shown
 
 
 def test_torch_is_not_imported():

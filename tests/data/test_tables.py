@@ -133,12 +133,13 @@ def test_a_fault_or_a_doubt_is_named(read, content, message):
         read(content).numbers("x")
 
 
-def test_units_and_totals_are_set_aside_aloud(read):
+@pytest.mark.parametrize("unit", ["kg", "-"])
+def test_units_and_totals_are_set_aside_aloud(read, unit):
     with pytest.warns(UserWarning, match="row 2 is read as units|row 6 holds totals") as caught:
-        table = read(f"{HEADER}\n,,µm,kg\n{BODY}Total,,1.75,1262.5\n")
+        table = read(f"{HEADER}\n,,{unit},{unit}\n{BODY}Total,,1.75,1262.5\n")
     assert len(caught) == 2
     assert_clean(table)
-    assert table.units["mass"] == ("kg",)
+    assert table.units["mass"] == (unit,)
 
 
 def test_data_above_the_header_is_not_passed_over_in_silence(read):
@@ -254,3 +255,7 @@ def test_real_logger_exports(public_data, name, speed, unit):
     assert 20 < np.nanmax(table.numbers(speed)) < 400
     assert table.units[table.column(speed)][:1] == ((unit,) if unit else ())
     assert all(table.kind(column) != "text" for column in table.columns)
+
+
+def test_a_first_row_without_numbers_is_kept_if_it_names_something(read):
+    assert read("name,x\nNA,\nB,2\nC,3\n").text("name").tolist() == ["NA", "B", "C"]

@@ -55,6 +55,7 @@ def draw_level(
             badge = {"boxstyle": "circle,pad=0.2", "facecolor": colour(label), "edgecolor": "white"}
             axes.annotate(str(label + 1), centre, ha="center", va="center", color="white", size=8, bbox=badge, zorder=4)
         axes.set(xlabel=titles[0], ylabel=titles[1])
+        axes.locator_params(nbins=6)
         if len(plane) == 1:
             axes.set_yticks([])
         return embed(figure)

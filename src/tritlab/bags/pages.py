@@ -1,5 +1,6 @@
 """The HTML reports: of a trained model, with or without its cross-validation, and of new bags."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -65,7 +66,17 @@ def write_prediction_page(
             pictures.append((level_name(key), f"{len(rows):,} rows", picture))
         details.append(answer | {"why": why, "pictures": pictures})
     values = {"legend": _legend(model), "answers": answers, "details": details, "false_alarm": model.false_alarm}
-    write_page(path, __package__, "prediction.html", title=f"Classes of {source}", **values)
+    write_page(path, __package__, "prediction.html", title=f"Classes of {source}", plus_minus=plus_minus, **values)
+
+
+def plus_minus(mean: float | None, std: float | None) -> str:
+    """Return a mean to the second digit of its deviation, so that 10000.012 and 10000.019 stay apart."""
+    if mean is None or std is None:
+        return "–"
+    if std <= 1e-12 * abs(mean):
+        return f"{mean:.10g}"
+    decimals = max(0, 1 - math.floor(math.log10(std)))
+    return f"{mean:.{decimals}f} ± {std:.{decimals}f}"
 
 
 def _legend(model: FingerprintClassifier) -> list[tuple[Any, str]]:

@@ -66,8 +66,7 @@ def count_unit_rows(rows: Rows) -> int:
         any(not is_empty(cell) and not is_number(cell) for cell in column) for column in zip(*rows[first:], strict=True)
     ]
     for index, row in enumerate(rows[:first]):
-        above = {worded[at] for at, cell in enumerate(row) if not is_empty(cell)}
-        if above != {False}:
+        if any(worded[at] for at, cell in enumerate(row) if cell.strip("-–")):
             return index
     return first
 

@@ -145,7 +145,8 @@ def _grid(
         block = np.array([row for _, row in batch], dtype)
         block = np.strings.strip(block) if dtype == TEXT else np.frompyfunc(_stripped, 1, 1)(block)
         filled = (block != "").any(axis=1)
-        blocks.append(block if filled.all() else block[filled])
+        # Stored by column, since that is how it is read.
+        blocks.append(np.asfortranarray(block if filled.all() else block[filled]))
         numbers.append(np.array([number for number, _ in batch])[filled])
     if not sum(map(len, blocks)):
         raise InputError(f"{source} has a header but no rows of data.")

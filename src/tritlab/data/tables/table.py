@@ -122,6 +122,9 @@ class Table:
     def _decimal_of(self, name: str) -> str:
         if self.decimal:
             return self.decimal
+        # The first cells nearly always settle it, which saves searching a long column for marks.
+        if self.cells[name].dtype == TEXT and (mark := decimal_mark(self.cells[name][:20])):
+            return mark
         cells, marked = self._marked(name)
         if mark := decimal_mark(cells[position] for position in marked):
             return mark
