@@ -40,8 +40,7 @@ class BagClassifier(ClassifierMixin, BaseEstimator):
     def _begin_fit(self, bags: Iterable[Any], labels: Any) -> tuple[dict[Key, Cloud], np.ndarray]:
         frames = check_bags(bags)
         classes, indices = check_labels(labels, len(frames))
-        schema = Schema.of(frames, self.level)
-        clouds = schema.clouds(frames)
+        schema, clouds = Schema.learn(frames, self.level)
         if not clouds:
             raise InputError("the bags hold no measurement: every cell is empty.")
         self.classes_, self.schema_ = classes, schema

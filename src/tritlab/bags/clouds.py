@@ -77,18 +77,22 @@ class Schema:
     columns: list[Any]
 
     @classmethod
-    def of(cls, frames: Sequence[pd.DataFrame], level: Level) -> "Schema":
-        """Take as measurements all columns of any bag but the levels, in an order that is not the table's."""
-        levels = level_columns(level)
-        found = dict.fromkeys(name for frame in _distinct_headers(frames).values() for name in frame.columns)
+    def learn(cls, frames: Sequence[pd.DataFrame], level: Level) -> tuple["Schema", dict[Key, Cloud]]:
+        """Return the schema and the clouds. All other columns of any bag are measurements, in the order of names."""
+        levels, distinct = level_columns(level), _distinct_headers(frames)
+        found = dict.fromkeys(name for frame in distinct.values() for name in frame.columns)
         columns = sorted((name for name in found if name not in levels), key=lambda name: (fold(str(name)), str(name)))
         if not columns:
             raise InputError("the bags have no column of measurements.")
-        return cls(levels, columns)
+        schema = cls(levels, columns)
+        return schema, schema._split(frames, distinct)
 
     def clouds(self, frames: Sequence[pd.DataFrame]) -> dict[Key, Cloud]:
         """Return each level's cloud. Rows without any measurement say nothing, and are in none."""
-        for index, frame in _distinct_headers(frames).items():
+        return self._split(frames, _distinct_headers(frames))
+
+    def _split(self, frames: Sequence[pd.DataFrame], distinct: dict[int, pd.DataFrame]) -> dict[Key, Cloud]:
+        for index, frame in distinct.items():
             for name in self.levels + self.columns:
                 if name not in frame:
                     raise InputError(f"bag {index} has no column {name!r}. It has {list(frame.columns)}.")
@@ -104,9 +108,9 @@ class Schema:
         for batch in np.split(np.arange(len(frames)), batches):
             table = pd.concat([frames[index] for index in batch])
             rows = slice(stops[batch[-1]] - len(table), stops[batch[-1]])
-            for at, name in enumerate(self.columns):
-                values[rows, at] = _measurements(table[name], bag_of_row[rows])
-            level_of_row[rows] = np.where(np.isnan(values[rows]).all(axis=1), -1, self._codes(table, keys))
+            by_column = np.stack([_measurements(table[name], bag_of_row[rows]) for name in self.columns])
+            values[rows] = by_column.T
+            level_of_row[rows] = np.where(np.isnan(by_column).all(axis=0), -1, self._codes(table, keys))
 
         order = np.argsort(level_of_row, kind="stable")
         bounds = np.searchsorted(level_of_row[order], np.arange(len(keys) + 1))

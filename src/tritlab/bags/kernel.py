@@ -1,7 +1,7 @@
 """The shape of a cloud beyond its first two moments: its kernel mean embedding, and a ridge regression on that.
 
-A group is embedded as its mean closeness exp(-|x - landmark|²) to some training rows. See Muandet, Fukumizu, Dinuzzo
-and Schölkopf, "Learning from distributions via support measure machines" (2012); the landmarks are Nyström's method.
+A group is embedded as its mean closeness exp(-|x - landmark|²) to some training rows. These landmarks stand in for
+all rows (Nyström's method), which keeps the cost linear in their number.
 """
 
 import numpy as np
