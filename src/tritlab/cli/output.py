@@ -52,3 +52,19 @@ def progress_bar() -> "Progress":
         console=Console(stderr=True, markup=False, highlight=False),
         refresh_per_second=4,
     )
+
+
+def duration(seconds: float) -> str:
+    """Return a time to three figures, in the unit that suits it."""
+    return _scaled(seconds * 1e6, ("µs", "ms", "s"))
+
+
+def size(count: int) -> str:
+    """Return a number of bytes to three figures, in decimal units."""
+    return _scaled(count / 1000, ("kB", "MB", "GB"))
+
+
+def _scaled(value: float, units: Sequence[str]) -> str:
+    if value >= 999.5 and len(units) > 1:
+        return _scaled(value / 1000, units[1:])
+    return f"{value:.{2 if value < 9.995 else 1 if value < 99.95 else 0}f} {units[0]}"

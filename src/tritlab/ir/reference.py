@@ -97,7 +97,9 @@ def _pool(op: ops.MaxPool, x: np.ndarray) -> np.ndarray:
     shape = (len(x), *op.window.output_shape(TensorType(x.shape[1:]), x.shape[1]))
     if x.dtype == np.float32:
         # Of equal values the first is kept, which decides between -0 and +0.
-        taps = op.window.taps(x, fill=-np.inf)
-        return reduce(lambda best, tap: np.where(tap > best, tap, best), taps, np.float32(-np.inf)).reshape(shape)
+        best = np.full(shape, -np.inf, np.float32)
+        for tap in op.window.taps(x, fill=-np.inf):
+            np.copyto(best, tap.reshape(shape), where=tap.reshape(shape) > best)
+        return best
     sign = _by_channel(np.where(False if op.smallest is None else op.smallest, -1, 1).astype(np.int16), x)
     return reduce(np.maximum, op.window.taps(x * sign, fill=-256)).reshape(shape) * sign

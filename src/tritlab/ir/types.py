@@ -29,7 +29,7 @@ def check_integers(name: str, values: object, count: int | None, low: int, high:
         isinstance(values, tuple)
         and count in (None, len(values))
         and all(type(value) is int and low <= value <= high for value in values),
-        f"its {name} must be {count or 'some'} integers from {low} to {high}, not {str(values):.80}",
+        f"its {name} must be {count or 'some'} integers from {low} to {high}, not {values!s:.80}",
     )
 
 

@@ -1,5 +1,6 @@
 """Capture a model with `torch.export`, each quantised layer and exact norm as one opaque call."""
 
+import warnings
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -47,7 +48,8 @@ def capture(model: nn.Module, batch: Tensor) -> Captured:
     try:
         exported = torch.export.export(model, (batch,), strict=False)
         if any(getattr(getattr(node.target, "_schema", None), "is_mutable", False) for node in exported.graph.nodes):
-            exported = exported.run_decompositions({})
+            with warnings.catch_warnings(action="ignore", category=FutureWarning):  # about torch's own internals
+                exported = exported.run_decompositions({})
     except Exception as error:  # torch.export has no one type for what it cannot trace
         cause = str(error).strip().partition("\n")[0]
         raise CompileError(

@@ -89,7 +89,7 @@ def _folded(graph: Graph, path: list[int]) -> list[ops.Op | None]:
     weights = layer.weights
     if falls.any():
         weights = Weights.pack((weights.unpack().T * sign.astype(np.int8)).T, weights.levels)
-    pointwise = [op for op in chain if not isinstance(op, ops.MaxPool | ops.Reshape)]
+    pointwise: list[ops.Op] = [op for op in chain if not isinstance(op, ops.MaxPool | ops.Reshape)]
     thresholds = _bisect(pointwise, stair, sign, weights.largest_sum(inputs))
     return [replace(layer, weights=weights, thresholds=thresholds, levels=stair.levels), *replacements]
 

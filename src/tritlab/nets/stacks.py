@@ -24,7 +24,7 @@ class _Block(NamedTuple):
 def vgg(
     width: int = 128, *, classes: int = 10, input_shape: Sequence[int] = (3, 32, 32), activation: str = "hardtanh"
 ) -> nn.Sequential:
-    """Return the thesis' VGG-like network (Table 5.1). `width` is the first layer's channels; the rest scale with it."""
+    """Return the thesis' VGG (Table 5.1). `width` is the first layer's channels; the rest scale with it."""
     blocks = [_Block(factor * width, pool) for factor in (1, 2, 4) for pool in (0, 2)]
     return _stack(input_shape, blocks, [8 * width] * 2, classes, activation)
 

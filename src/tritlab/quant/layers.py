@@ -1,5 +1,7 @@
 """Conv1d, Conv2d and Linear with a quantiser on their weights and another on their input."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -15,7 +17,7 @@ class QuantLayer(nn.Module):
     """
 
     weight: Tensor
-    bias: Tensor | None
+    bias: Any  # a tensor or None
     weight_quantizer: Quantizer | None
     input_quantizer: Quantizer | None
     #: What dropout multiplies this layer's kept inputs by in training. The input stair is stretched to match.

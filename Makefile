@@ -1,0 +1,52 @@
+# Every target sets up what it needs in .venv. It takes Python 3.11 or later and a C compiler.
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+C_FILES := $(shell find csrc tests/native -name '*.[ch]')
+
+.PHONY: demo test test-native test-install lint format setup
+
+demo: .venv/built
+	$(BIN)/tritlab train digits
+
+test: setup
+	$(BIN)/pytest
+
+# The C core under sanitisers and emulators. .ci/run lists the Debian packages that this needs.
+test-native: setup
+	$(BIN)/pytest -m native
+
+# The wheel, the source archive and the git URL, each installed outside the checkout.
+test-install: setup
+	$(BIN)/pytest -m install
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+
+format: setup
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(C_FILES)
+
+setup: .venv/built .venv/extras
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/tools: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) torch scikit-build-core cmake
+	touch $@
+
+# An editable install, whose C is built again when it changes.
+EDITABLE := PATH="$(CURDIR)/$(BIN):$$PATH" $(PIP) --no-build-isolation --config-settings build-dir=build/editable --editable
+
+.venv/built: .venv/tools CMakeLists.txt $(C_FILES)
+	$(EDITABLE) .
+	touch $@
+
+.venv/extras: .venv/tools | .venv/built
+	$(EDITABLE) '.[dev]'
+	touch $@

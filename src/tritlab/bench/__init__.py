@@ -1,0 +1,1 @@
+"""Timing a program, and the same topology in its peers."""

@@ -1,0 +1,124 @@
+"""The whole benchmark: every engine, on every batch size and number of threads, in one run."""
+
+import statistics
+import tempfile
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import partial
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from tritlab.bench import cpu
+from tritlab.bench.engines import PEERS, Engine, tritlab_engine
+from tritlab.bench.files import PeerFiles
+from tritlab.bench.footprint import footprint
+from tritlab.bench.timing import by_step, interleave, sample_input
+from tritlab.bench.twin import twin_of
+from tritlab.errors import InputError, unknown
+from tritlab.runtime import Program, backends
+from tritlab.runtime.program import available_threads
+
+_REST = 0.06  # seconds between turns when pools have threads, which outlasts their spinning
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What to measure."""
+
+    batches: list[int]
+    threads: list[int]
+    peers: list[Engine]
+    rounds: int
+    backend: str
+
+    @classmethod
+    def of(
+        cls,
+        batches: list[int] | None,
+        threads: list[int] | None,
+        peers: list[str] | None,
+        rounds: int,
+        backend: str | None,
+    ) -> "Settings":
+        """Check the user's choices, and fill in the rest."""
+        for peer in peers or ():
+            if peer not in (*PEERS, "none"):
+                raise unknown("peer", peer, [*PEERS, "none"])
+        if backend is not None and backend not in backends()[1:]:
+            raise InputError(f"the backend {backend!r} cannot be timed here. Choose from: {', '.join(backends()[1:])}.")
+        engines = [engine for name, group in PEERS.items() if name in (peers or PEERS) for engine in group]
+        threads = threads or [1, min(2, available_threads())]
+        return cls(sorted(set(batches or (1, 64))), sorted(set(threads)), engines, rounds, backend or backends()[-1])
+
+
+def compare(program: Program, settings: Settings, on_progress: Callable[[int, int, str], None]) -> dict[str, Any]:
+    """Return the measurements, ready for JSON. Times are for one input; a ratio is a time over tritlab's."""
+    graph = program._graph
+    macs = sum(graph.macs(value) for value in range(1, len(graph.types)))
+    if not macs:
+        raise InputError("this program has no layer to time.")
+    engines = [tritlab_engine(settings.backend), *(engine for engine in settings.peers if not engine.missing())]
+    total = len(engines) * (len(settings.batches) * len(settings.threads) * settings.rounds + 1)
+    turns = iter(range(1, total + 1))
+
+    def tick(what: str) -> None:
+        on_progress(next(turns), total, what)
+
+    on_progress(0, total, "preparing the peers")
+    with tempfile.TemporaryDirectory(prefix="tritlab-") as folder:
+        own_file = Path(folder, "model.trit")
+        program.save(own_file)
+        files = PeerFiles(twin_of(graph), sample_input(program, 4), Path(folder)) if len(engines) > 1 else None
+
+        def file_of(engine: Engine, batch: int) -> Path:
+            return files.get(engine.file, batch) if files and engine.file != "trit" else own_file
+
+        results: list[dict[str, Any]] = []
+        for engine in engines:
+            engine.import_package()
+            path = file_of(engine, 1)
+            facts = {
+                "name": engine.name,
+                "version": metadata.version(engine.package),
+                "file_bytes": path.stat().st_size,
+            }
+            results.append({**facts, **footprint(engine, settings.backend, path, program.input_shape), "times": []})
+            tick(f"loading {engine.name}")
+        for batch in settings.batches:
+            x = sample_input(program, batch)
+            calls = {
+                (index, threads): partial(engine.open(file_of(engine, batch), threads), x)
+                for threads in settings.threads
+                for index, engine in enumerate(engines)
+            }
+            rest = _REST if max(settings.threads) > 1 else 0
+            times = interleave(calls, settings.rounds, rest, partial(tick, f"timing batch {batch}"))
+            for (index, threads), seconds in times.items():
+                results[index]["times"].append(_summary(batch, threads, seconds, times[0, threads]))
+            del calls
+
+    steps = by_step(program, batch=settings.batches[0], threads=settings.threads[0], backend=settings.backend)
+    return {
+        "cpu": cpu.describe(),
+        "backend": settings.backend,
+        "macs": macs,
+        "weights": graph.weight_count,
+        "engines": results,
+        "missing": {engine.name: _advice(engine) for engine in settings.peers if engine.missing()},
+        "steps": [asdict(step) for step in steps],
+    }
+
+
+def _summary(batch: int, threads: int, seconds: list[float], own: list[float]) -> dict[str, float]:
+    return {
+        "batch": batch,
+        "threads": threads,
+        "median_seconds": statistics.median(seconds) / batch,
+        "best_seconds": min(seconds) / batch,
+        "ratio": statistics.median(seconds) / statistics.median(own),
+    }
+
+
+def _advice(engine: Engine) -> str:
+    return f'{" and ".join(engine.missing())} not installed (see the "bench" extra)'

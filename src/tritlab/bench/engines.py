@@ -1,0 +1,109 @@
+"""tritlab and its peers behind one interface: load a file, and get a function from a NumPy batch to its outputs."""
+
+import json
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+
+from tritlab.runtime import load
+
+Runner = Callable[[np.ndarray], Any]
+
+
+@dataclass(frozen=True)
+class Engine:
+    """A library, and the kind of file that it is given."""
+
+    name: str
+    package: str  # the module that runs it
+    file: str
+    open: Callable[[Path, int], Runner]  # from a file and a number of threads
+    also_needs: tuple[str, ...] = ()
+
+    def missing(self) -> list[str]:
+        """Return the packages that it needs and that are not installed."""
+        return [package for package in (self.package, *self.also_needs) if find_spec(package) is None]
+
+    def import_package(self) -> None:
+        """Import the library. OpenVINO would load a telemetry client; without one it uses a silent stand-in."""
+        if self.package == "openvino":
+            sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+        import_module(self.package)
+
+
+def tritlab_engine(backend: str | None) -> Engine:
+    """Return tritlab's own engine."""
+    return Engine("tritlab", "tritlab", "trit", partial(_tritlab, backend))
+
+
+def _tritlab(backend: str | None, path: Path, threads: int) -> Runner:
+    program = load(path)
+    return lambda x: program.run(x, threads=threads, backend=backend)
+
+
+def _pytorch(path: Path, threads: int) -> Runner:
+    """Eager, in inference mode and channels last, as PyTorch's tuning guide advises for CPUs."""
+    import torch
+
+    from tritlab.bench.torch_twin import forward
+
+    with safetensors.safe_open(path, framework="pt") as file:
+        nodes = json.loads(file.metadata()["nodes"])
+        constants = {name: _channels_last(file.get_tensor(name).clone()) for name in file.keys()}  # noqa: SIM118
+
+    def run(x: np.ndarray) -> np.ndarray:
+        if torch.get_num_threads() != threads:
+            torch.set_num_threads(threads)
+        with torch.inference_mode():
+            return forward(nodes, {**constants, "x": _channels_last(torch.from_numpy(x))}).numpy()
+
+    return run
+
+
+def _channels_last(tensor: Any) -> Any:
+    import torch
+
+    return tensor.contiguous(memory_format=torch.channels_last) if tensor.dim() == 4 else tensor
+
+
+def _onnxruntime(path: Path, threads: int) -> Runner:
+    """All graph optimisations, which are its default, and threads within each operator."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return lambda x: session.run(None, {"x": x})[0]
+
+
+def _openvino(path: Path, threads: int, *, precision: str | None = None) -> Runner:
+    """The latency hint, which suits one synchronous request, and no copies of its input or output."""
+    import openvino
+
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
+    if precision:  # left to itself, it computes in 16 bits on processors that can
+        settings["INFERENCE_PRECISION_HINT"] = precision
+    request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+    return lambda x: request.infer(x, share_inputs=True, share_outputs=True)[0]
+
+
+PEERS = {
+    "pytorch": [Engine("PyTorch float32", "torch", "torch", _pytorch)],
+    "onnxruntime": [
+        Engine("ONNX Runtime float32", "onnxruntime", "float32", _onnxruntime, ("onnx",)),
+        Engine("ONNX Runtime int8", "onnxruntime", "int8", _onnxruntime, ("onnx",)),
+    ],
+    "openvino": [
+        Engine("OpenVINO float32", "openvino", "float32", partial(_openvino, precision="f32"), ("onnx",)),
+        Engine("OpenVINO int8", "openvino", "int8", _openvino, ("onnx", "onnxruntime")),
+    ],
+}

@@ -1,0 +1,82 @@
+"""Timing calls side by side, and a program step by step."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from tritlab.runtime import Program, _core, backends
+from tritlab.runtime.steps import schedule
+
+Key = TypeVar("Key")
+
+_TURN = 0.1  # seconds of calls that an engine gets in each round
+_WARM_UP = 0.02
+
+
+@dataclass(frozen=True)
+class StepTime:
+    """One step's median time for one input."""
+
+    name: str
+    kernel: str
+    macs: int
+    seconds: float
+
+
+def sample_input(program: Program, batch: int) -> np.ndarray:
+    """Return a float32 batch of pixel values."""
+    return np.random.default_rng(0).integers(256, size=(batch, *program.input_shape), dtype=np.uint8).astype(np.float32)
+
+
+def time_calls(call: Callable[[], object], seconds: float = _TURN) -> list[float]:
+    """Return the time of each call in about `seconds`, after a warm-up. A call slower than that is its own."""
+    times: list[float] = []
+    start = time.perf_counter()
+    while (before := time.perf_counter()) - start < _WARM_UP + seconds or not times:
+        call()
+        took = time.perf_counter() - before
+        if before - start >= _WARM_UP or took > seconds:
+            times.append(took)
+    return times
+
+
+def interleave(
+    calls: Mapping[Key, Callable[[], object]], rounds: int, rest: float, on_turn: Callable[[], None]
+) -> dict[Key, list[float]]:
+    """Time the calls in turn, round after round, so that a busy moment of the machine falls on all of them.
+
+    Thread pools spin for a while after their work. `rest` seconds between turns keep that off the next call's cores.
+    """
+    for call in calls.values():
+        call()
+    times: dict[Key, list[float]] = {key: [] for key in calls}
+    for _ in range(rounds):
+        for key, call in calls.items():
+            time.sleep(rest)
+            times[key] += time_calls(call)
+            on_turn()
+    return times
+
+
+def latency(program: Program, x: np.ndarray) -> float:
+    """Return the median seconds of one call on one thread."""
+    return statistics.median(time_calls(lambda: program.run(x, threads=1)))
+
+
+def by_step(program: Program, *, batch: int = 1, threads: int = 1, backend: str | None = None) -> list[StepTime]:
+    """Return where a call's time goes."""
+    plan, steps = program._plan(backend or backends()[-1]), schedule(program._graph)
+    x, out = sample_input(program, batch), np.empty((batch, *program.output_shape), np.float32)
+    runs: list[np.ndarray] = []
+
+    def run() -> None:
+        runs.append(np.zeros(len(steps)))
+        _core.run(plan, x, out, threads, runs[-1])
+
+    time_calls(run, 5 * _TURN)
+    seconds = np.median(runs, axis=0) / batch
+    return [StepTime(s.name, k, s.macs, float(t)) for s, k, t in zip(steps, _core.kernels(plan), seconds, strict=True)]

@@ -1,0 +1,85 @@
+"""`tritlab bench`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from tritlab.cli.options import BackendOption
+from tritlab.cli.output import JsonFlag, duration, print_facts, print_json, print_table, progress_bar, size
+from tritlab.errors import InputError
+
+_NAMED = ("vgg", "alexnet")
+_ONLY_NAMED = "Of vgg or alexnet: "
+
+
+def bench(
+    target: Annotated[str, typer.Argument(metavar="MODEL.trit|vgg|alexnet", help="What to time.")],
+    batch: Annotated[list[int] | None, typer.Option(min=1, help="A batch size; repeatable. [default: 1, 64]")] = None,
+    threads: Annotated[list[int] | None, typer.Option(min=1, help="Threads; repeatable. [default: 1, 2]")] = None,
+    peer: Annotated[
+        list[str] | None, typer.Option(help="pytorch, onnxruntime, openvino or none; repeatable. [default: all]")
+    ] = None,
+    rounds: Annotated[int, typer.Option(min=1, help="Turns that each engine gets.")] = 5,
+    backend: BackendOption = None,
+    levels: Annotated[str | None, typer.Option(help=f"{_ONLY_NAMED}ternary, binary or int2 to int8.")] = None,
+    unsigned: Annotated[bool, typer.Option("--unsigned", help=f"{_ONLY_NAMED}activations after ReLU.")] = False,
+    width: Annotated[int | None, typer.Option(min=1, help=f"{_ONLY_NAMED}the first layer's channels.")] = None,
+    image_size: Annotated[int | None, typer.Option(min=1, help=f"{_ONLY_NAMED}the input's side.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Time a program beside the same topology in PyTorch, ONNX Runtime and OpenVINO."""
+    from tritlab.bench.comparison import Settings, compare
+    from tritlab.runtime import load
+
+    settings = Settings.of(batch, threads, peer, rounds, backend)
+    if target in _NAMED:
+        from tritlab.bench.subjects import build
+
+        program = build(target, width=width, size=image_size, levels=levels or "ternary", signed=not unsigned)
+    elif levels or unsigned or width or image_size:
+        raise InputError("--levels, --unsigned, --width and --image-size shape vgg and alexnet, not a program's file.")
+    else:
+        program = load(target)
+
+    with progress_bar() as bar:
+        task = bar.add_task("", total=None)
+        result = compare(
+            program, settings, lambda done, total, what: bar.update(task, completed=done, total=total, description=what)
+        )
+    if as_json:
+        print_json({"target": target, **result})
+    else:
+        _print(target, result)
+
+
+def _print(target: str, result: dict[str, Any]) -> None:
+    print_facts(
+        [
+            ("network", f"{target}: {result['macs']:,} multiply-adds, {result['weights']:,} weights"),
+            (
+                "processor",
+                f"{result['cpu']['name']}, with {', '.join(result['cpu']['features']) or 'no known vectors'}",
+            ),
+            ("backend", result["backend"]),
+            *[(name, f"not timed: {reason}") for name, reason in result["missing"].items()],
+        ]
+    )
+    print("\nMedian time for one input, and as a multiple of tritlab's:\n")
+    engines = result["engines"]
+    cases = [f"batch {t['batch']}, {t['threads']} thread{'s' * (t['threads'] > 1)}" for t in engines[0]["times"]]
+    rows = [[e["name"], *(f"{duration(t['median_seconds'])} {t['ratio']:5.1f}×" for t in e["times"])] for e in engines]
+    print_table(["engine", *cases], rows)
+
+    print()
+    rows = [
+        [e["name"], e["version"], size(e["file_bytes"]), duration(e["load_seconds"]), size(e["peak_memory_bytes"])]
+        for e in engines
+    ]
+    print_table(["engine", "version", "file", "load", "peak memory"], rows, text_columns=2)
+
+    print(f"\ntritlab by step, at {cases[0]}:\n")
+    rows = [
+        [s["name"], s["kernel"], duration(s["seconds"]), f"{s['macs'] / s['seconds'] / 1e9:.0f}" if s["macs"] else ""]
+        for s in result["steps"]
+    ]
+    print_table(["step", "kernel", "time", "GMAC/s"], rows, text_columns=2)

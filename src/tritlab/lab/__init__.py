@@ -1,0 +1,1 @@
+"""QuantLab: recipes, the training loop, checkpoints and reports."""

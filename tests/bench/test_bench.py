@@ -1,0 +1,112 @@
+"""The benchmark measures the right thing and reports all of it. No test here holds a time to a limit."""
+
+import json
+import sys
+from collections import Counter
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from torch import nn
+
+import tritlab
+from support.models import Call, small_cnn
+from tritlab.bench import engines
+from tritlab.bench.files import PeerFiles
+from tritlab.bench.subjects import build
+from tritlab.bench.twin import twin_of
+from tritlab.ir.ops import Layer
+
+QUICK = "--batch", 1, "--batch", 3, "--threads", 1, "--rounds", 1
+ENGINES = [engine for group in engines.PEERS.values() for engine in group]
+
+
+def compiled(model, *shape):
+    x = torch.randn(4, *shape)
+    return tritlab.compile(tritlab.quantize(model, x), x)
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    path = tmp_path_factory.mktemp("bench") / "model.trit"
+    compiled(small_cnn(), 1, 8, 8).save(path)
+    return path
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize("axes", [1, 2])
+def test_every_peer_runs_the_same_network(tmp_path, axes):
+    conv, pool = (nn.Conv1d, nn.Conv2d)[axes - 1], (nn.MaxPool1d, nn.MaxPool2d)[axes - 1]
+    residual = Call(lambda m, x: x + m.conv(x.relu()), conv=conv(8, 8, 2, padding="same", groups=2))
+    model = nn.Sequential(conv(2, 8, 3, 2), residual, pool(2, ceil_mode=True), nn.Flatten(), nn.Linear(8 * 3**axes, 5))
+    program = compiled(model, 2, *[11] * axes)
+    x = np.random.default_rng(0).random((3, *program.input_shape), np.float32)
+    files = PeerFiles(twin_of(program._graph), x, tmp_path)
+    outputs = {}
+    for engine in ENGINES:
+        engine.import_package()
+        outputs[engine.name] = np.array(engine.open(files.get(engine.file, 3), torch.get_num_threads())(x))
+    expected = outputs["PyTorch float32"]
+    for name, output in outputs.items():
+        np.testing.assert_allclose(
+            output, expected, atol=np.ptp(expected) * (0.25 if "int8" in name else 1e-5), err_msg=name
+        )
+    assert sys.modules["openvino_telemetry"] is None
+
+
+def test_the_int8_peer_really_runs_in_int8(path, tmp_path):
+    import onnxruntime
+
+    program = tritlab.load(path)
+    files = PeerFiles(twin_of(program._graph), np.random.default_rng(0).random((4, 1, 8, 8), np.float32), tmp_path)
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "optimised.onnx")
+    onnxruntime.InferenceSession(files.get("int8", 64), options)
+    kinds = Counter(node.op_type for node in onnx.load(tmp_path / "optimised.onnx").graph.node)
+    assert (kinds["QLinearConv"], kinds["QGemm"], kinds["Conv"], kinds["Gemm"]) == (1, 2, 0, 0)
+
+
+def test_the_report_holds_every_engine_case_and_step(cli, path):
+    result = json.loads(cli("bench", path, *QUICK, "--json").out)
+    assert [engine["name"] for engine in result["engines"]] == ["tritlab", *(engine.name for engine in ENGINES)]
+    own = result["engines"][0]
+    assert own["file_bytes"] == path.stat().st_size
+    for engine in result["engines"]:
+        assert [(time["batch"], time["threads"]) for time in engine["times"]] == [(1, 1), (3, 1)]
+        assert engine["times"][1]["ratio"] == pytest.approx(
+            engine["times"][1]["median_seconds"] / own["times"][1]["median_seconds"]
+        )
+        assert engine["load_seconds"] > 0
+    assert sum(step["macs"] for step in result["steps"]) == result["macs"] == 6 * 9 * 64 + 96 * 12 + 12 * 3
+    assert result["cpu"]["name"]
+
+
+def test_a_peer_that_is_not_installed_is_named(cli, path, monkeypatch):
+    monkeypatch.setattr(engines, "find_spec", lambda name: None if name == "openvino" else name)
+    out = cli("bench", path, *QUICK, "--peer", "openvino").out
+    assert "OpenVINO int8     not timed: openvino not installed" in out
+    assert "GMAC/s" in out
+
+
+@pytest.mark.parametrize(
+    ("levels", "signed", "low"), [("ternary", True, -1), ("ternary", False, 0), ("binary", True, -1)]
+)
+def test_the_named_networks_have_the_levels_asked_for(levels, signed, low):
+    graph = build("vgg", width=8, size=16, levels=levels, signed=signed)._graph
+    hidden = [node.op.levels for node in graph.nodes if isinstance(node.op, Layer)][:-1]
+    assert [(str(each), each.low) for each in hidden] == [(levels, low)] * 8
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--peer", "onnx"], "unknown peer"),
+        (["--backend", "reference"], "cannot be timed"),
+        (["--width", 8], "not a program's file"),
+    ],
+)
+def test_mistakes_are_named(cli, path, arguments, message):
+    outcome = cli("bench", path, *arguments)
+    assert outcome.status == 2
+    assert message in outcome.err

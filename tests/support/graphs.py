@@ -1,0 +1,151 @@
+"""Graphs built directly, without torch: random ones, and ones at the limits of each kernel's sums."""
+
+import numpy as np
+
+from tritlab.ir import ops, reference
+from tritlab.ir.graph import Graph, Node
+from tritlab.ir.types import InvalidGraphError, Levels, TensorType
+from tritlab.ir.weights import Weights
+from tritlab.ir.window import Window
+
+BINARY, TERNARY = Levels(-1, 1, 2), Levels(-1, 1)
+BIT, TRIT, BYTE = Levels(0, 1), Levels(0, 2), Levels(0, 255)
+INT4, INT8 = Levels(-7, 7), Levels(-127, 127)
+
+# Weights and inputs, in pairs that between them reach every kernel. None is float.
+PAIRS = [
+    *[(TERNARY, x) for x in (TERNARY, TRIT, BINARY, BIT, BYTE, INT8, Levels(0, 15), None)],
+    *[(BINARY, x) for x in (BINARY, BINARY, BIT, BIT, TERNARY, BYTE, None)],
+    *[(INT4, x) for x in (TERNARY, BYTE, None)],
+    (Levels(-3, 3, 2), Levels(-3, 3, 2)),
+    (INT8, BYTE),
+    (INT8, Levels(0, 127)),
+    (None, None),
+]
+CHANNELS = [1, 2, 3, 5, 8, 16, 17, 31, 32, 33, 48, 64, 65, 96, 129, 257]
+
+
+def chain(shape, *operations, **facts):
+    """Return the graph that applies the operations in turn."""
+    return Graph(shape, tuple(Node(op, (i,), f"n{i}") for i, op in enumerate(operations)), **facts)
+
+
+def values(rng, levels, shape):
+    if levels is None:
+        return rng.standard_normal(shape, np.float32)
+    return (levels.low + levels.spacing * rng.integers(levels.count, size=shape)).astype(np.int16)
+
+
+def pick(rng, options):
+    return options[rng.integers(len(options))]
+
+
+def random_window(rng, shape, pooling=False):
+    """Return a window that fits, of any size, stride, dilation and padding."""
+    while True:
+        size, stride, dilation = ((pick(rng, o), pick(rng, o)) for o in ([1, 2, 3, 3, 5], [1, 1, 2, 3], [1, 1, 1, 2]))
+        padding = tuple(pick(rng, [0, 1, 1, 2]) for _ in range(4))
+        try:
+            window = Window(size, stride, dilation, padding)
+            window.output_shape(TensorType(shape), 1)
+        except InvalidGraphError:
+            continue
+        if not pooling or window.always_meets(TensorType(shape)):
+            return window
+
+
+class _Growing:
+    """A graph under construction, with the value of its last node on a batch."""
+
+    def __init__(self, rng, x):
+        self.rng, self.nodes, self.x = rng, [], x
+
+    def add(self, op, other=None):
+        index, tensor = other or (None, None)
+        self.nodes.append(Node(op, (len(self.nodes), index) if other else (len(self.nodes),), f"n{len(self.nodes)}"))
+        self.x = reference.apply(op, self.x, *([tensor] if other else []))
+
+    def quantize(self, levels):
+        self.add(ops.Quantize(float(np.float32((np.abs(self.x).mean() + 0.01) * 1.5 / levels.peak)), levels))
+
+    def layer(self, weight_levels, next_levels):
+        """Add a layer, with thresholds for `next_levels` if those are given."""
+        rng, shape = self.rng, self.x.shape[1:]
+        if len(shape) == 1:
+            cls, options, size = ops.Dense, {}, (pick(rng, CHANNELS), shape[0])
+        else:
+            groups = pick(rng, [1, 1, shape[0], pick(rng, [g for g in range(1, 33) if shape[0] % g == 0])])
+            outputs = (
+                pick(rng, CHANNELS) if groups == 1 else groups * pick(rng, [1, 1, 2, 3, 20][: 5 if groups < 9 else 3])
+            )
+            cls, options = ops.Conv, {"window": random_window(rng, shape), "groups": groups}
+            size = (outputs, shape[0] // groups, *options["window"].size)
+        codes = values(rng, weight_levels, size)
+        if weight_levels == INT8:  # few enough that no sum passes the limit
+            codes *= rng.random(size) < 300 / np.prod(size[1:])
+        options["weights"] = Weights.pack(codes, weight_levels)
+        if next_levels:
+            # Thresholds are drawn from sums that occur, so that ties do.
+            sums = np.moveaxis(reference.apply(cls(**options), self.x), 1, 0).reshape(size[0], -1)
+            drawn = np.take_along_axis(sums, rng.integers(sums.shape[1], size=(size[0], next_levels.count - 1)), 1)
+            options |= {"thresholds": np.sort(drawn.astype(np.int32)), "levels": next_levels}
+        self.add(cls(**options))
+
+    def float_operations(self):
+        rng, channels = self.rng, self.x.shape[1]
+        scale = values(rng, None, pick(rng, [1, channels])) / (np.abs(self.x).mean() + np.float32(1))
+        self.add(ops.Affine(scale, values(rng, None, channels)))
+        fork = len(self.nodes), self.x
+        for _ in range(pick(rng, [0, 1, 1, 2, 11])):
+            divide = ops.Divide(1 + np.abs(values(rng, None, channels)) / 8)
+            op = pick(rng, [ops.Clamp(0.0, None), ops.Clamp(-1.0, 1.5), divide, ops.Add()])
+            self.add(op, fork if isinstance(op, ops.Add) else None)
+
+    def rearrange(self):
+        rng, shape = self.rng, self.x.shape[1:]
+        if len(shape) > 1 and rng.random() < 0.4:
+            smallest = rng.random(shape[0]) < 0.5 if self.x.dtype != np.float32 and rng.random() < 0.7 else None
+            self.add(ops.MaxPool(random_window(rng, shape, pooling=True), smallest))
+        shape = self.x.shape[1:]
+        if rng.random() < 0.3 and self.x[0].size < 6000:
+            self.add(ops.Reshape(pick(rng, [(self.x[0].size,), shape[::-1]])))
+
+
+def random_case(seed):
+    """Return a graph of one to three layers, and a batch for it."""
+    rng = np.random.default_rng(seed)
+    sides = tuple(int(side) for side in rng.integers(1, 12, size=pick(rng, [0, 1, 2, 2, 2])))
+    shape = (pick(rng, CHANNELS), *sides)
+    x = values(rng, None, (pick(rng, [1, 1, 2, 3, 5]), *shape))
+    graph = _Growing(rng, x)
+    pairs = [PAIRS[seed % len(PAIRS)], *(pick(rng, PAIRS) for _ in range(rng.integers(3)))]
+    folded = False
+    for (weights, inputs), (_, following) in zip(pairs, [*pairs[1:], (None, pick(rng, [None, TRIT]))], strict=True):
+        if inputs and not folded:
+            graph.quantize(inputs)
+        folded = bool(inputs and following and following.count <= 16 and rng.random() < 0.8)
+        graph.layer(weights, following if folded else None)
+        if not folded:
+            graph.float_operations()
+        graph.rearrange()
+    if folded:
+        graph.add(ops.Cast())
+    return Graph(shape, tuple(graph.nodes)), x
+
+
+def aligned_case(weights, inputs, fan_in, rows):
+    """Return a dense layer on extreme inputs, and its sums. Random codes cancel; only aligned ones reach the limits."""
+    w = np.array([weights.high, weights.low] * 17)
+    x = np.array([inputs.high, inputs.low, inputs.low, inputs.high, inputs.high][:rows])
+    layer = ops.Dense(weights=Weights.pack(np.repeat(w[:, None], fan_in, 1), weights))
+    graph = chain((fan_in,), ops.Quantize(1.0, inputs), layer)
+    return graph, np.repeat(x[:, None], fan_in, 1).astype(np.float32), (np.outer(x, w) * fan_in).astype(np.float32)
+
+
+ALIGNED = [
+    (weights, inputs, fan_in)
+    for weights, inputs in dict.fromkeys(PAIRS)
+    if weights and inputs
+    for fan_in in (1, 33, 63, 65, 120, 127, 128, 129, 200, 240, 257, 16_383, 32_766, 32_768, 65_537)
+    if fan_in * weights.peak * inputs.peak <= 2**24
+]
