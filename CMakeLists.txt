@@ -38,11 +38,10 @@ find_package(Threads REQUIRED)
 add_library(tritlab STATIC ${host} $<TARGET_OBJECTS:tritlab_core>)
 target_link_libraries(tritlab PUBLIC Threads::Threads)
 
-# A vector backend is the scalar and the vector sources, compiled with one instruction set's isa.h and flags.
+# A vector backend is the vector sources and two scalar ones, compiled with one instruction set's isa.h and flags.
 # Only these objects get such flags, so the library loads on any processor.
-list(FILTER scalar_kernels EXCLUDE REGEX "backend\\.c$")
 function(add_backend isa)
-  add_library(tritlab_${isa} OBJECT ${scalar_kernels} ${vector_kernels})
+  add_library(tritlab_${isa} OBJECT ${vector_kernels} csrc/kernels/scalar/dot.c csrc/kernels/scalar/pointwise.c)
   target_include_directories(tritlab_${isa} PRIVATE csrc/kernels/${isa} csrc/kernels/vector csrc/kernels/scalar)
   target_compile_options(tritlab_${isa} PRIVATE ${ARGN})
   target_sources(tritlab PRIVATE $<TARGET_OBJECTS:tritlab_${isa}>)

@@ -21,7 +21,7 @@ typedef struct {
     size_t channel_bytes; /* what one output channel takes of a block */
     uint8_t *blocks;      /* the packed filters: by group, then by block of `kernel->nr` channels */
     uint8_t *table;       /* the kernel's own constants */
-    uint8_t *zeros;       /* a pixel of padding */
+    uint8_t *zeros;       /* a window's row of padding */
 
     /* Row k holds the sum from which an output byte exceeds k. They have the sums' type, and there are two or more. */
     void *thresholds;
@@ -96,7 +96,7 @@ struct tl_backend {
     const tl_kernel *const *kernels; /* fastest first: the first that fits is used, and one always does; then NULL */
     const tl_pointwise *pointwise;
     void (*finish)(const tl_layer *layer, const tl_tile *tile, const void *sums, uint8_t *output);
-    void (*pool)(const tl_pool *pool, const uint8_t *input, int first_line, int end_line, uint8_t *output);
+    void (*pool)(const tl_pool *pool, const uint8_t *input, int first_pixel, int end_pixel, uint8_t *output);
 };
 
 static inline int tl_min(int a, int b) { return a < b ? a : b; }

@@ -122,7 +122,8 @@ size_t tl_prepare_layer(tl_task *task, const tl_step *step, int max_images, tl_m
     layer->channel_bytes = sizes.channel;
     layer->blocks = tl_take(kept, channels * sizes.channel);
     layer->table = tl_take(kept, sizes.table);
-    layer->zeros = tl_take(kept, tl_pixel_bytes(&step->input) + TL_SLACK);
+    size_t zero_bytes = tl_pixel_bytes(&step->input) * (size_t)step->window.width + TL_SLACK;
+    layer->zeros = tl_take(kept, zero_bytes);
     if (!tl_is_float(step->output.levels)) {
         layer->threshold_rows = tl_max(2, step->output.levels.high - step->output.levels.low);
         layer->threshold_stride = (size_t)step->output.channels + TL_SLACK;
@@ -132,7 +133,7 @@ size_t tl_prepare_layer(tl_task *task, const tl_step *step, int max_images, tl_m
     uint8_t *filter = tl_take(temporary, (size_t)layer->depth * sizeof(float) + TL_SLACK);
 
     if (kept->base) {
-        memset(layer->zeros, -step->input.levels.low, tl_pixel_bytes(&step->input) + TL_SLACK);
+        memset(layer->zeros, -step->input.levels.low, zero_bytes);
         if (kernel->fill_table) kernel->fill_table(layer);
         pack_filters(layer, step, merged, room, filter);
         if (layer->thresholds) pack_thresholds(layer, step);

@@ -76,8 +76,8 @@ bool tl_run_part(const tl_task *task, const tl_pass *pass, int part, int parts, 
     if (task->kind == TL_LAYER) {
         tl_run_layer(task, pass, part, parts, scratch);
     } else if (task->kind == TL_POOL) {
-        int lines = pass->images * task->as.pool.output.height;
-        task->backend->pool(&task->as.pool, source, tl_share(lines, part, parts), tl_share(lines, part + 1, parts), result);
+        int pixels = pass->images * tl_pixels(&task->as.pool.output);
+        task->backend->pool(&task->as.pool, source, tl_share(pixels, part, parts), tl_share(pixels, part + 1, parts), result);
     } else {
         int planes = pass->images * task->as.transposed.channels;
         transpose(&task->as.transposed, source, tl_share(planes, part, parts), tl_share(planes, part + 1, parts), result);

@@ -22,6 +22,7 @@ TL_INLINE u8v load_table(const uint8_t *table) {
 TL_INLINE u8v look_up(u8v table, u8v index) { return (u8v)_mm512_shuffle_epi8((__m512i)table, (__m512i)index); }
 TL_INLINE u8v high_nibbles(u8v x) { return (u8v)((u16v)x >> 4); }
 TL_INLINE i16v multiply_pairs(u8v x, u8v w) { return (i16v)_mm512_maddubs_epi16((__m512i)x, (__m512i)w); }
+TL_INLINE u8v larger_bytes(u8v a, u8v b) { return (u8v)_mm512_max_epu8((__m512i)a, (__m512i)b); }
 TL_INLINE i32v add_pairs(i16v x) { return (i32v)_mm512_madd_epi16((__m512i)x, _mm512_set1_epi16(1)); }
 TL_INLINE f32v fused_add(f32v sum, f32v x, f32v w) { return (f32v)_mm512_fmadd_ps((__m512)x, (__m512)w, (__m512)sum); }
 
@@ -33,6 +34,7 @@ TL_INLINE i16v load_widened(const uint8_t *x) {
 
 /* The packs work within 16-byte quarters, which the permutation puts back in order. */
 TL_INLINE __m512i in_order(__m512i packed) { return _mm512_permutexvar_epi64(_mm512_set_epi64(7, 5, 3, 1, 6, 4, 2, 0), packed); }
+TL_INLINE u8v narrow_16(i16v a, i16v b) { return (u8v)in_order(_mm512_packus_epi16((__m512i)a, (__m512i)b)); }
 TL_INLINE i16v narrow_32(i32v a, i32v b) { return (i16v)in_order(_mm512_packs_epi32((__m512i)a, (__m512i)b)); }
 
 #endif

@@ -15,6 +15,8 @@ TL_INLINE u8v look_up(u8v table, u8v index) { return (u8v)vqtbl1q_u8((uint8x16_t
 TL_INLINE u8v high_nibbles(u8v x) { return x >> 4; }
 TL_INLINE i32v add_pairs(i16v x) { return (i32v)vpaddlq_s16((int16x8_t)x); }
 TL_INLINE i16v load_widened(const uint8_t *x) { return (i16v)vmovl_u8(vld1_u8(x)); }
+TL_INLINE u8v larger_bytes(u8v a, u8v b) { return (u8v)vmaxq_u8((uint8x16_t)a, (uint8x16_t)b); }
+TL_INLINE u8v narrow_16(i16v a, i16v b) { return (u8v)vuzp1q_u8((uint8x16_t)a, (uint8x16_t)b); }
 TL_INLINE i16v narrow_32(i32v a, i32v b) { return (i16v)vuzp1q_s16((int16x8_t)a, (int16x8_t)b); }
 
 TL_INLINE f32v fused_add(f32v sum, f32v x, f32v w) {

@@ -1,8 +1,12 @@
-/* No instruction set in particular. Each other backend compiles this folder's C99 again, with its own isa.h. */
+/* No instruction set in particular. The other backends compile dot.c and pointwise.c again, with their own isa.h. */
 #ifndef TL_ISA_H
 #define TL_ISA_H
 
+#include <string.h>
+
 #define TL_ISA scalar
-#define TL_VECTOR 16 /* bytes that loops take at a time */
+#define TL_VECTOR 16 /* bytes that a copy takes at a time */
+
+static inline void tl_copy_vector(void *to, const void *from) { memcpy(to, from, TL_VECTOR); }
 
 #endif

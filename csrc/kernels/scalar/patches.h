@@ -1,87 +1,56 @@
-/* Walking a layer's output pixels, and gathering what each one's window sees. */
+/* Gathering what each output pixel's window sees into one row, its patch. */
 #ifndef TL_PATCHES_H
 #define TL_PATCHES_H
 
-#include "shared.h"
+#include "windows.h"
 
-typedef struct {
-    int image, y, x;
-} tl_cursor;
-
-static inline tl_cursor tl_cursor_at(const tl_map *output, int row) {
-    int line = row / output->width;
-    return (tl_cursor){line / output->height, line % output->height, row % output->width};
-}
-
-static inline void tl_advance(const tl_map *output, tl_cursor *at) {
-    if (++at->x < output->width) return;
-    at->x = 0;
-    if (++at->y < output->height) return;
-    at->y = 0;
-    at->image++;
-}
-
-/* The input row and column under a tap. They can lie outside the map, in the padding. */
-static inline int tl_input_y(const tl_window *w, int y, int tap) { return y * w->stride_y - w->top + tap * w->dilation_y; }
-static inline int tl_input_x(const tl_window *w, int x, int tap) { return x * w->stride_x - w->left + tap * w->dilation_x; }
-static inline bool tl_within(int position, int size) { return (unsigned)position < (unsigned)size; }
-
-static inline bool tl_is_interior(const tl_window *w, const tl_map *input, tl_cursor at) {
-    return tl_input_y(w, at.y, 0) >= 0 && tl_input_y(w, at.y, w->height - 1) < input->height &&
-           tl_input_x(w, at.x, 0) >= 0 && tl_input_x(w, at.x, w->width - 1) < input->width;
-}
-
-static inline size_t tl_pixel_index(const tl_map *map, int image, int y, int x) {
-    return (size_t)((image * map->height + y) * map->width + x);
-}
-
-/* The pixel under a tap, or `zeros` if that is padding. A pixel takes `pixel` bytes. */
-static inline const uint8_t *tl_tap(const tl_window *w, const tl_map *map, tl_cursor at, int ky, int kx,
-                                    const uint8_t *input, size_t pixel, const uint8_t *zeros) {
-    int y = tl_input_y(w, at.y, ky), x = tl_input_x(w, at.x, kx);
-    bool inside = tl_within(y, map->height) && tl_within(x, map->width);
-    return inside ? input + tl_pixel_index(map, at.image, y, x) * pixel : zeros;
-}
-
-/* The room for one gathered patch: its elements, a vector of zeros, and what copying can overrun. */
+/* The room for one patch: its elements, and then a vector of zeros. */
 static inline size_t tl_patch_bytes(const tl_layer *layer) {
     return tl_align((size_t)layer->depth * tl_element_bytes(layer->input.levels) + TL_VECTOR);
 }
 
-/* Writes the patches of `rows` output pixels from `*cursor` on, and moves the cursor past them. */
-static inline void tl_gather(const tl_layer *layer, const uint8_t *input, int group, tl_cursor *cursor, int rows,
-                             uint8_t *patches) {
-    const tl_window w = layer->window;
-    const tl_map in = layer->input, out = layer->output;
+/* Whether the taps of one row of the window follow each other in memory. */
+static inline bool tl_has_solid_rows(const tl_layer *layer) {
+    return layer->inputs == layer->input.channels && layer->window.dilation_x == 1;
+}
+
+/* Copies whole vectors, so it reads and writes up to TL_VECTOR bytes too many. */
+static inline void tl_copy_over(uint8_t *to, const uint8_t *from, size_t bytes) {
+    size_t i = 0;
+    do tl_copy_vector(to + i, from + i);
+    while ((i += TL_VECTOR) < bytes);
+}
+
+/* Writes the patches of the walk's next `rows` pixels. */
+static inline void tl_gather(const tl_layer *layer, const uint8_t *input, int group, tl_walk *walk, int rows, uint8_t *patches) {
+    static const uint8_t nothing[TL_VECTOR];
     const uint8_t *zeros = layer->zeros;
-    const size_t pixel = tl_pixel_bytes(&in), run = (size_t)layer->inputs * tl_element_bytes(in.levels);
-    const size_t stride = tl_patch_bytes(layer), line = pixel * (size_t)in.width * (size_t)w.dilation_y;
-    const size_t whole_row = run == pixel && w.dilation_x == 1 ? run * (size_t)w.width : 0;
-    tl_cursor at = *cursor;
+    const int height = layer->window.height, width = layer->window.width;
+    const size_t run = (size_t)layer->inputs * tl_element_bytes(layer->input.levels), line = run * (size_t)width;
+    const size_t stride = tl_patch_bytes(layer);
+    const bool solid = tl_has_solid_rows(layer);
+    tl_walk at = *walk; /* a copy, which the stores below cannot alias */
     input += (size_t)group * run;
 
-    for (int row = 0; row < rows; row++, patches += stride, tl_advance(&out, &at)) {
+    for (; rows > 0; rows--, patches += stride) {
+        tl_view view = tl_next_view(&at);
         uint8_t *to = patches;
-        if (whole_row && tl_is_interior(&w, &in, at)) {
-            size_t from = tl_pixel_index(&in, at.image, tl_input_y(&w, at.y, 0), tl_input_x(&w, at.x, 0)) * pixel;
-            for (int ky = 0; ky < w.height; ky++, to += whole_row, from += line) tl_copy_over(to, input + from, whole_row);
+        if (solid && view.columns.count == width) {
+            for (int ky = 0; ky < height; ky++, to += line) tl_copy_over(to, tl_tap(&at, view, ky, 0, input, zeros), line);
         } else {
-            for (int ky = 0; ky < w.height; ky++) {
-                for (int kx = 0; kx < w.width; kx++, to += run) {
-                    tl_copy_over(to, tl_tap(&w, &in, at, ky, kx, input, pixel, zeros), run);
-                }
+            for (int ky = 0; ky < height; ky++) {
+                for (int kx = 0; kx < width; kx++, to += run) tl_copy_over(to, tl_tap(&at, view, ky, kx, input, zeros), run);
             }
         }
-        memset(to, 0, TL_VECTOR);
+        tl_copy_vector(to, nothing);
     }
-    *cursor = at;
+    *walk = at;
 }
 
 /* The `stage` of kernels that read patches as they are. */
-static inline void tl_stage_patches(const tl_layer *layer, const tl_tile *tile, const uint8_t *input, void *panel,
-                                    void *spare) {
-    tl_cursor at = tl_cursor_at(&layer->output, tile->first_row);
-    tl_gather(layer, input, tile->group, &at, tile->rows, panel);
+static inline void tl_stage_patches(const tl_layer *layer, const tl_tile *tile, const uint8_t *input, void *panel, void *spare) {
+    tl_walk walk = tl_walk_tile(layer, tile);
+    tl_gather(layer, input, tile->group, &walk, tile->rows, panel);
     (void)spare;
 }
 

@@ -16,9 +16,10 @@ static bool is_binary(tl_levels levels) { return tl_fits_trit(levels) && levels.
 
 /* Whether any window reaches into the padding, where that needs mending. */
 static bool has_edges(const tl_layer *layer) {
-    tl_cursor first = {0, 0, 0}, last = {0, layer->output.height - 1, layer->output.width - 1};
-    return is_signed(layer) &&
-           !(tl_is_interior(&layer->window, &layer->input, first) && tl_is_interior(&layer->window, &layer->input, last));
+    const tl_window *w = &layer->window;
+    int last_y = (layer->output.height - 1) * w->stride_y + (w->height - 1) * w->dilation_y;
+    int last_x = (layer->output.width - 1) * w->stride_x + (w->width - 1) * w->dilation_x;
+    return is_signed(layer) && (w->top || w->left || last_y >= layer->input.height || last_x >= layer->input.width);
 }
 
 static bool fits(const tl_layer *layer) {
@@ -60,33 +61,38 @@ static void pack(const tl_layer *layer, const void *filter, int index, int width
     }
 }
 
-/* An input's bit is worth 2 in a signed byte and 1 in an unsigned one. */
-TL_INLINE i32v encode_half(const uint8_t *first, const uint8_t *second, bool is_signed) {
-    const u8v bit = (u8v){0} + (uint8_t)(is_signed ? 2 : 1), places = (u8v)((u32v){0} + (is_signed ? 0x08040201u : 0x10080402u));
-    u8v bits = (load(first) & bit) | (u8v)((u16v)(load(second) & bit) << 4);
-    return add_pairs(multiply_pairs(bits, places));
+/* `bit` is what the upper level is worth in an input's byte. */
+TL_INLINE u16v encode(const uint8_t *first, const uint8_t *second, const uint8_t bit) {
+    const u8v places = (u8v)((u32v){0} + 0x10080402u / bit);
+    i32v halves[2];
+    TL_UNROLL for (int i = 0; i < 2; i++) {
+        u8v bits = (load(first + i * TL_VECTOR) & bit) | (u8v)((u16v)(load(second + i * TL_VECTOR) & bit) << 4);
+        halves[i] = add_pairs(multiply_pairs(bits, places));
+    }
+    return (u16v)narrow_32(halves[0], halves[1]);
 }
 
-TL_INLINE u16v encode(const uint8_t *first, const uint8_t *second, const tl_layer *layer) {
-    return (u16v)narrow_32(encode_half(first, second, is_signed(layer)),
-                           encode_half(first + TL_VECTOR, second + TL_VECTOR, is_signed(layer)));
-}
+TL_INLINE u16v encode_signed(const uint8_t *first, const uint8_t *second) { return encode(first, second, 2); }
+TL_INLINE u16v encode_unsigned(const uint8_t *first, const uint8_t *second) { return encode(first, second, 1); }
 
 static void stage(const tl_layer *layer, const tl_tile *tile, const uint8_t *input, void *panel, void *spare) {
-    lookup_stage(layer, tile, input, panel, spare, PER_LOOKUP, encode);
+    if (is_signed(layer)) {
+        lookup_stage(layer, tile, input, panel, spare, PER_LOOKUP, encode_signed);
+    } else {
+        lookup_stage(layer, tile, input, panel, spare, PER_LOOKUP, encode_unsigned);
+    }
 }
 
 static void mend_edges(const tl_layer *layer, const tl_tile *tile, const uint8_t *block, int16_t *sums) {
-    const tl_window w = layer->window;
-    const tl_map in = layer->input, out = layer->output;
     const int width = tl_round_up(tile->channels, TL_VECTOR);
-    tl_cursor at = tl_cursor_at(&out, tile->first_row);
-    for (int row = 0; row < tile->rows; row++, sums += NR, tl_advance(&out, &at)) {
-        if (tl_is_interior(&w, &in, at)) continue;
+    tl_walk walk = tl_walk_tile(layer, tile);
+    for (int row = 0; row < tile->rows; row++, sums += NR) {
+        tl_view view = tl_next_view(&walk);
+        if (view.rows.count == walk.window.height && view.columns.count == walk.window.width) continue;
         const int16_t *tap_sums = (const int16_t *)(block + tap_sums_offset(layer, width));
-        for (int ky = 0; ky < w.height; ky++) {
-            for (int kx = 0; kx < w.width; kx++, tap_sums += width) {
-                if (tl_within(tl_input_y(&w, at.y, ky), in.height) && tl_within(tl_input_x(&w, at.x, kx), in.width)) continue;
+        for (int ky = 0; ky < walk.window.height; ky++) {
+            for (int kx = 0; kx < walk.window.width; kx++, tap_sums += width) {
+                if (tl_sees(view, ky, kx)) continue;
                 for (int c = 0; c < width; c += TL_VECTOR / 2) store(sums + c, (u8v)((u16v)load(sums + c) + (u16v)load(tap_sums + c)));
             }
         }

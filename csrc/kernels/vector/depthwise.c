@@ -1,6 +1,6 @@
 /* Depthwise convolution, on codes and on floats. Channels lie in the lanes and are read where they are: a panel holds
  * only a pointer for each tap of each row. A block is a row of starting sums, then a row of weights for each tap. */
-#include "patches.h"
+#include "windows.h"
 
 #define NR (8 * TL_VECTOR)
 #define AT_ONCE 4 /* vectors */
@@ -28,14 +28,12 @@ static void pack_floats(const tl_layer *layer, const void *filter, int index, in
 }
 
 static void stage(const tl_layer *layer, const tl_tile *tile, const uint8_t *input, void *panel, void *spare) {
-    const tl_window w = layer->window;
-    const tl_map in = layer->input, out = layer->output;
-    const uint8_t **taps = panel, *zeros = layer->zeros;
-    const size_t pixel = tl_pixel_bytes(&in);
-    tl_cursor at = tl_cursor_at(&out, tile->first_row);
-    for (int row = 0; row < tile->rows; row++, tl_advance(&out, &at)) {
-        for (int ky = 0; ky < w.height; ky++) {
-            for (int kx = 0; kx < w.width; kx++) *taps++ = tl_tap(&w, &in, at, ky, kx, input, pixel, zeros);
+    const uint8_t **taps = panel;
+    tl_walk walk = tl_walk_tile(layer, tile);
+    for (int row = 0; row < tile->rows; row++) {
+        tl_view view = tl_next_view(&walk);
+        for (int ky = 0; ky < walk.window.height; ky++) {
+            for (int kx = 0; kx < walk.window.width; kx++) *taps++ = tl_tap(&walk, view, ky, kx, input, layer->zeros);
         }
     }
     (void)spare;

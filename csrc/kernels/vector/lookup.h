@@ -7,74 +7,11 @@
  * Each table serves two pixels, one in the low nibble of its entries and one in the high. Three entries add up to at
  * most 12 in each, so a round of three lookups is summed as plain bytes. The round's sum t = a + 16b then goes into two
  * accumulators, `both` += t and `high` += t >> 4, from which sum(a) and sum(b) follow modulo 256. A chunk of up to 60
- * lookups keeps them at or below 240, so that is exact. A round thus costs eight instructions for 3 * 2 pixels.
- *
- * A block is the channels' 16-bit starting sums, then their indices, two lookups to a byte. A panel holds, by chunk and
- * pair of pixels, the offset of each lookup's table in units of 8 bytes, which x86 addressing scales for free. */
+ * lookups keeps them at or below 240, so that is exact. A round thus costs eight instructions for 3 * 2 pixels. */
 #ifndef TL_LOOKUP_H
 #define TL_LOOKUP_H
 
-#include "patches.h"
-
-#define VECTORS 4
-#define NR (VECTORS * TL_VECTOR)
-#define MAX_CHUNK 60 /* lookups; a multiple of 6, for whole rounds and whole bytes */
-#define SLOTS 64     /* a chunk's room in the panel */
-#define GATHER_BYTES 8192
-
-/* Turns the next activations of two pixels into a vector of table offsets. */
-typedef u16v encoder(const uint8_t *first, const uint8_t *second, const tl_layer *layer);
-
-/* `per_lookup` is the number of weights in an index. */
-TL_INLINE int lookups_of(const tl_layer *layer, int per_lookup) { return tl_round_up(tl_divide_up(layer->depth, per_lookup), 6); }
-TL_INLINE int chunk_of(int lookups) { return tl_round_up(tl_divide_up(lookups, tl_divide_up(lookups, MAX_CHUNK)), 6); }
-
-/* Patches are gathered a few at a time. Read at once, a short one would wait for its own scattered stores. */
-TL_INLINE int gathered_rows(const tl_layer *layer) { return tl_max(2, (int)(GATHER_BYTES / tl_patch_bytes(layer)) & ~1); }
-
-TL_INLINE tl_kernel_sizes lookup_sizes(const tl_layer *layer, int per_lookup, size_t tables) {
-    int lookups = lookups_of(layer, per_lookup);
-    size_t chunks = (size_t)tl_divide_up(lookups, chunk_of(lookups));
-    size_t patches = (size_t)gathered_rows(layer) * tl_patch_bytes(layer) + 4 * SLOTS;
-    return (tl_kernel_sizes){
-        .channel = sizeof(int16_t) + (size_t)lookups / 2,
-        .table = 16 * tables,
-        .panel = chunks * (size_t)layer->tile_rows / 2 * SLOTS * sizeof(uint16_t),
-        .spare = patches > MAX_CHUNK * NR ? patches : MAX_CHUNK * NR,
-    };
-}
-
-/* Where a channel's indices begin. Widening splits a vector into its even and its odd bytes, so the two halves of its
- * channels are interleaved here, and come out in order. */
-TL_INLINE uint8_t *indices_of(uint8_t *block, int index, int width) {
-    int lane = index % TL_VECTOR;
-    return block + 2 * width + (index - lane) + lane % (TL_VECTOR / 2) * 2 + lane / (TL_VECTOR / 2);
-}
-
-TL_INLINE void set_start(uint8_t *block, int index, int start) { ((uint16_t *)block)[index] = (uint16_t)start; }
-
-TL_INLINE void lookup_stage(const tl_layer *layer, const tl_tile *tile, const uint8_t *input, uint16_t *panel,
-                            uint8_t *patches, int per_lookup, encoder *encode) {
-    const int lookups = lookups_of(layer, per_lookup), chunk = chunk_of(lookups), batch = gathered_rows(layer);
-    const size_t stride = tl_patch_bytes(layer), chunk_slots = (size_t)tl_divide_up(tile->rows, 2) * SLOTS;
-    const tl_layer copy = *layer; /* which the stores below cannot alias */
-    tl_cursor at = tl_cursor_at(&layer->output, tile->first_row);
-
-    for (int first = 0; first < tile->rows; first += batch) {
-        int rows = tl_min(batch, tile->rows - first);
-        tl_gather(layer, input, tile->group, &at, rows, patches);
-        for (int row = 0; row < rows; row += 2) {
-            const uint8_t *a = patches + (size_t)row * stride, *b = row + 1 < rows ? a + stride : a;
-            uint16_t *slots = panel + (first + row) / 2 * SLOTS;
-            for (int done = 0; done < lookups; done += chunk, slots += chunk_slots) {
-                for (int i = 0; i < chunk; i += TL_VECTOR / 2) {
-                    int k = (done + i) * per_lookup;
-                    store(slots + i, (u8v)encode(a + k, b + k, &copy));
-                }
-            }
-        }
-    }
-}
+#include "lookup_layout.h"
 
 /* Adds a vector of byte sums, each counted `1 << shift` times, to 16-bit ones. Those wrap, and end up true. */
 TL_INLINE void widen(u8v sums, int shift, const int16_t *before, int16_t *after) {
@@ -85,13 +22,13 @@ TL_INLINE void widen(u8v sums, int shift, const int16_t *before, int16_t *after)
 
 /* One chunk, for `pairs` pairs of pixels by `vectors` vectors of channels. Rows of `before` lie `pitch` apart. */
 TL_INLINE void multiply_chunk(const int pairs, const int vectors, const int shift, const uint8_t *tables,
-                              const uint16_t *slots, int count, const uint8_t *indices, const int16_t *before, int pitch,
+                              const uint16_t *slots, size_t stride, int count, const uint8_t *indices, const int16_t *before, int pitch,
                               int16_t *after) {
     u8v both[VECTORS] = {{0}}, high[VECTORS] = {{0}};
     for (const uint16_t *end = slots + count; slots < end; slots += 3, indices += 3 * vectors * TL_VECTOR) {
         TL_UNROLL for (int p = 0; p < pairs; p++) {
             u8v table[3];
-            TL_UNROLL for (int i = 0; i < 3; i++) table[i] = load_table(tables + 8 * (size_t)slots[p * SLOTS + i]);
+            TL_UNROLL for (int i = 0; i < 3; i++) table[i] = load_table(tables + 8 * (size_t)slots[(size_t)p * stride + (size_t)i]);
             TL_UNROLL for (int v = 0; v < vectors; v++) {
                 u8v round = look_up(table[0], load(indices + v * TL_VECTOR)) +
                             look_up(table[1], load(indices + (vectors + v) * TL_VECTOR)) +
@@ -128,12 +65,14 @@ TL_INLINE void multiply_row(const int vectors, const int shift, const uint8_t *t
 
 TL_INLINE void multiply_block(const int vectors, const int shift, const uint8_t *tables, int lookups, int rows,
                               const uint16_t *slots, const uint8_t *block, int16_t *sums, uint8_t *indices) {
-    const int width = vectors * TL_VECTOR, chunk = chunk_of(lookups), pairs = tl_divide_up(rows, 2);
+    const int width = vectors * TL_VECTOR, pairs = tl_divide_up(rows, 2);
+    const int chunk = tl_round_up(tl_divide_up(lookups, tl_divide_up(lookups, MAX_CHUNK)), 6);
+    const size_t stride = slots_of(lookups);
     const int at_once = vectors == 1 ? 2 : 1; /* one vector of channels alone is too little work for a table load */
     const int16_t *before = (const int16_t *)block;
     const uint8_t *packed = block + 2 * width;
 
-    for (int done = 0, pitch = 0; done < lookups; done += chunk, slots += pairs * SLOTS, before = sums, pitch = NR) {
+    for (int done = 0, pitch = 0; done < lookups; done += chunk, slots += chunk, before = sums, pitch = NR) {
         int count = tl_min(chunk, lookups - done);
         if (rows == 1) {
             multiply_row(vectors, shift, tables, slots, count, packed, before, sums);
@@ -151,11 +90,12 @@ TL_INLINE void multiply_block(const int vectors, const int shift, const uint8_t 
         const uint8_t *ahead = packed;
         for (; p + at_once <= pairs; p += at_once) {
             for (int line = 0; line < lines; line++, ahead += 64) __builtin_prefetch(ahead, 0, 2);
-            multiply_chunk(at_once, vectors, shift, tables, slots + p * SLOTS, count, indices, before + 2 * p * pitch, pitch,
+            TL_UNROLL for (int i = 0; i < MAX_CHUNK + 32; i += 32) __builtin_prefetch(slots + (size_t)(p + at_once < pairs ? p + at_once : 0) * stride + i);
+            multiply_chunk(at_once, vectors, shift, tables, slots + (size_t)p * stride, stride, count, indices, before + 2 * p * pitch, pitch,
                            sums + 2 * p * NR);
         }
         if (at_once > 1 && p < pairs) {
-            multiply_chunk(1, vectors, shift, tables, slots + p * SLOTS, count, indices, before + 2 * p * pitch, pitch,
+            multiply_chunk(1, vectors, shift, tables, slots + (size_t)p * stride, stride, count, indices, before + 2 * p * pitch, pitch,
                            sums + 2 * p * NR);
         }
     }

@@ -29,9 +29,8 @@ static void pack(const tl_layer *layer, const void *filter, int index, int width
     for (int i = 0; i < lookups; i += 2, w += 4, to += width) *to = (uint8_t)(w[0] + 3 * w[1] + 4 + 16 * (w[2] + 3 * w[3] + 4));
 }
 
-TL_INLINE u16v encode(const uint8_t *first, const uint8_t *second, const tl_layer *layer) {
+TL_INLINE u16v encode(const uint8_t *first, const uint8_t *second) {
     const u8v first_places = (u8v)((u16v){0} + (2 | 6 << 8)), second_places = (u8v)((u16v){0} + (18 | 54 << 8));
-    (void)layer;
     return (u16v)multiply_pairs(load(first), first_places) + (u16v)multiply_pairs(load(second), second_places);
 }
 

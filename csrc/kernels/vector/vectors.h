@@ -10,6 +10,8 @@
  *   add_pairs(x)          x[2i] + x[2i + 1], in 32 bits
  *   load_widened(p)       half a vector of bytes, as 16-bit numbers
  *   narrow_32(a, b)       the lanes of a and then of b, in 16 bits, which they must fit
+ *   narrow_16(a, b)       the same from 16 bits to unsigned bytes
+ *   larger_bytes(a, b)    the larger of each two unsigned bytes
  *   fused_add(s, x, w)    s + x * w, rounded once */
 #ifndef TL_VECTORS_H
 #define TL_VECTORS_H
@@ -31,6 +33,23 @@ typedef uint8_t unaligned_vector __attribute__((vector_size(TL_VECTOR), aligned(
 
 TL_INLINE u8v load(const void *from) { return *(const unaligned_vector *)from; }
 TL_INLINE void store(void *to, u8v x) { *(unaligned_vector *)to = x; }
+
+TL_INLINE void tl_copy_vector(void *to, const void *from) { store(to, load(from)); }
+
+/* Stores a vector, or the first `bytes` of it: what follows may belong to another thread. */
+TL_INLINE void store_up_to(uint8_t *to, u8v x, size_t bytes) {
+    if (__builtin_expect(bytes >= TL_VECTOR, 1)) {
+        store(to, x);
+        return;
+    }
+    uint8_t whole[TL_VECTOR];
+    size_t done = 0;
+    store(whole, x);
+    TL_UNROLL for (size_t piece = TL_VECTOR / 2; piece > 0; piece /= 2) {
+        if (bytes & piece) memcpy(to + done, whole + done, piece);
+        done += bytes & piece;
+    }
+}
 
 /* Four bytes, in every 32-bit lane. */
 TL_INLINE u8v load_repeated(const void *from) {
