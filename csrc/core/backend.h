@@ -87,7 +87,7 @@ typedef struct {
     /* Reads `pixels` pixels from planes that lie `plane` elements apart. Returns whether all are finite. */
     bool (*import)(const void *planes, tl_input_type type, size_t plane, int channels, int pixels, float *x);
     void (*cast)(const uint8_t *codes, tl_levels levels, size_t count, float *x);
-    void (*link)(const tl_link *link, const float *x, const float *other, size_t count, float *y);
+    void (*link)(const tl_link *link, const float *other, size_t count, float *x);
     void (*round)(const float *x, tl_levels levels, size_t count, uint8_t *codes);
 } tl_pointwise;
 

@@ -55,18 +55,17 @@ bool tl_run_chain(const tl_task *task, const tl_pass *pass, int part, int parts,
     for (int pixel = tl_share(pixels, part, parts); pixel < end; pixel += chain->span) {
         int span = tl_min(chain->span, end - pixel);
         size_t start = (size_t)pixel * (size_t)chain->input.channels, count = (size_t)span * (size_t)chain->input.channels;
-        float *y = to_floats ? (float *)result + start : scratch;
-        const float *x = y;
+        float *x = to_floats ? (float *)result + start : scratch;
         if (task->source == TL_INPUT) {
-            finite &= import(task, pass, pixel, span, y);
+            finite &= import(task, pass, pixel, span, x);
         } else if (tl_is_float(chain->input.levels)) {
-            x = (const float *)tl_tensor(pass, task->source) + start; /* such a chain has a link, which fills y */
+            memcpy(x, (const float *)tl_tensor(pass, task->source) + start, count * sizeof(float));
         } else {
-            pointwise->cast(tl_tensor(pass, task->source) + start, chain->input.levels, count, y);
+            pointwise->cast(tl_tensor(pass, task->source) + start, chain->input.levels, count, x);
         }
-        for (const tl_link *link = chain->links; link < chain->links + chain->link_count; link++, x = y) {
+        for (const tl_link *link = chain->links; link < chain->links + chain->link_count; link++) {
             const float *other = link->kind == TL_ADD ? (const float *)tl_tensor(pass, task->other) + start : NULL;
-            pointwise->link(link, x, other, count, y);
+            pointwise->link(link, other, count, x);
         }
         if (!to_floats) pointwise->round(x, chain->output.levels, count, result + start);
     }

@@ -1,6 +1,8 @@
 /* Running a layer, tile by tile: stage the patches, multiply, and turn the sums into outputs while they are in cache. */
 #include "task.h"
 
+#define ENOUGH_ROWS 64
+
 typedef struct {
     void *sums, *spare, *panel;
 } workspace;
@@ -21,6 +23,16 @@ size_t tl_layer_scratch(const tl_layer *layer) {
     return counter.used;
 }
 
+/* Returns among how many of the parts the channels are shared; the rows are shared among the rest. A part unpacks the
+ * weights of its channels, which takes enough rows to pay for, and stages the patches of its rows. */
+static int parts_across(int rows, int blocks, int parts) {
+    int across = 1;
+    for (int more = 2; more <= tl_min(parts, blocks) && rows / (parts / across) < ENOUGH_ROWS; more++) {
+        if (parts % more == 0) across = more;
+    }
+    return across;
+}
+
 void tl_run_layer(const tl_task *task, const tl_pass *pass, int part, int parts, void *scratch) {
     const tl_layer *layer = &task->as.layer;
     const tl_kernel *kernel = layer->kernel;
@@ -28,17 +40,10 @@ void tl_run_layer(const tl_task *task, const tl_pass *pass, int part, int parts,
     uint8_t *output = tl_tensor(pass, task->result);
     workspace space = divide(layer, &(tl_memory){scratch, 0});
 
-    /* Parts that share rows each stage them, and parts that share channels each read their weights: share the less. */
     int rows = pass->images * tl_pixels(&layer->output), blocks_per_group = tl_divide_up(layer->outputs, kernel->nr);
-    int blocks = layer->groups * blocks_per_group, first_row = 0, end_row = rows, first_block = 0, end_block = blocks;
-    bool blocks_share_evenly = blocks % parts == 0 && (layer->outputs % kernel->nr == 0 || blocks_per_group == 1);
-    if (rows < 4 * parts || (rows < layer->outputs / 2 && (blocks_share_evenly || blocks >= 4 * parts))) {
-        first_block = tl_share(blocks, part, parts);
-        end_block = tl_share(blocks, part + 1, parts);
-    } else {
-        first_row = tl_share(rows, part, parts);
-        end_row = tl_share(rows, part + 1, parts);
-    }
+    int blocks = layer->groups * blocks_per_group, across = parts_across(rows, blocks, parts), down = parts / across;
+    int first_row = tl_share(rows, part / across, down), end_row = tl_share(rows, part / across + 1, down);
+    int first_block = tl_share(blocks, part % across, across), end_block = tl_share(blocks, part % across + 1, across);
 
     tl_tile tile;
     for (tile.first_row = first_row; tile.first_row < end_row; tile.first_row += tile.rows) {

@@ -13,8 +13,13 @@
 #define MAX_PASS_IMAGES 32
 #define MAX_PASS_BYTES (4u << 20)
 
-#define MIN_CALL_SHARE 20000.0 /* nanoseconds of a call's work that pay for one more thread */
-#define MIN_STEP_SHARE 1500.0  /* and of a step's, once the threads are awake */
+/* Nanoseconds of work that pay for waking one more thread, for sharing a step with it, and for one more piece a thread.
+ * Several pieces a thread let a faster core make up for a slower one. */
+#define CALL_SHARE 60000.0
+#define STEP_SHARE 3000.0
+#define PIECE_SHARE 15000.0
+#define MAX_PIECES_A_THREAD 4
+
 #define HUGE_PAGE (2u << 20)
 
 struct tl_program {
@@ -106,8 +111,8 @@ typedef struct {
     const tl_program *program;
     const tl_workspace *workspace;
     const tl_call *call;
-    size_t pass_images;
-    int sharers; /* threads that share each step of a pass */
+    int runners, sharers; /* threads that take passes, and that share each step of one: one of the two is 1 */
+    atomic_size_t next_image;
     atomic_bool not_finite;
 } batch_job;
 
@@ -118,13 +123,15 @@ typedef struct {
     int parts, owner; /* the thread that runs the pass */
 } step_job;
 
+static int affordable(double count, int most) { return count >= most ? most : tl_max(1, (int)count); }
+
 static void run_part(void *context, int part, int thread) {
     const step_job *job = context;
     void *scratch = job->batch->workspace->scratch[job->owner + thread];
     if (!tl_run_part(job->task, &job->pass, part, job->parts, scratch)) atomic_store(&job->batch->not_finite, true);
 }
 
-static void run_pass(batch_job *batch, size_t first, int thread) {
+static void run_pass(batch_job *batch, size_t first, size_t images, int thread) {
     const tl_program *program = batch->program;
     const tl_call *call = batch->call;
     step_job job = {.batch = batch, .owner = thread};
@@ -132,43 +139,49 @@ static void run_pass(batch_job *batch, size_t first, int thread) {
         .input = (const uint8_t *)call->input + first * program->input_elements * tl_input_bytes(call->input_type),
         .input_type = call->input_type,
         .output = call->output + first * program->output_elements,
-        .images = (int)smaller(batch->pass_images, call->images - first),
+        .images = (int)images,
         .arena = batch->workspace->arena[thread],
     };
     for (int i = 0; i < program->count; i++) {
         double start = call->seconds ? tl_seconds() : 0;
         job.task = program->tasks[i];
-        double worth = tl_task_cost(job.task) * job.pass.images / MIN_STEP_SHARE;
-        job.parts = worth >= batch->sharers ? batch->sharers : tl_max(1, (int)worth);
-        tl_threads_run(job.parts, job.parts, run_part, &job);
+        double cost = tl_task_cost(job.task) * job.pass.images;
+        int threads = affordable(cost / STEP_SHARE, batch->sharers);
+        job.parts = threads == 1 ? 1 : threads * affordable(cost / threads / PIECE_SHARE, MAX_PIECES_A_THREAD);
+        tl_threads_run(threads, job.parts, run_part, &job);
         if (call->seconds) call->seconds[i] += tl_seconds() - start;
     }
 }
 
-/* A piece is one pass, unless there are more passes than the pool can count. */
+/* With several runners, passes grow shorter towards the end of the batch, so that all finish together. */
+static size_t pass_length(const batch_job *batch, size_t left) {
+    size_t longest = (size_t)batch->program->pass_images;
+    size_t fair = batch->runners > 1 ? divide_up(left, 2 * (size_t)batch->runners) : divide_up(left, divide_up(left, longest));
+    return smaller(smaller(longest, left), fair + fair % 2);
+}
+
 static void run_passes(void *context, int piece, int thread) {
     batch_job *batch = context;
-    for (size_t pass = (size_t)piece; pass * batch->pass_images < batch->call->images; pass += TL_MAX_PIECES) {
-        if (!atomic_load(&batch->not_finite)) run_pass(batch, pass * batch->pass_images, thread);
+    size_t first = atomic_load(&batch->next_image);
+    while (first < batch->call->images && !atomic_load(&batch->not_finite)) {
+        size_t images = pass_length(batch, batch->call->images - first);
+        if (!atomic_compare_exchange_weak(&batch->next_image, &first, first + images)) continue;
+        run_pass(batch, first, images, thread);
+        first = atomic_load(&batch->next_image);
     }
+    (void)piece;
 }
 
 tl_status tl_program_run(const tl_program *program, tl_workspace *workspace, const tl_call *call) {
-    if (call->images == 0) return TL_OK;
-    double worth = program->cost * (double)call->images / MIN_CALL_SHARE;
-    int wanted = tl_min(call->threads, TL_MAX_THREADS);
-    int threads = tl_threads_acquire(worth >= wanted ? wanted : (int)worth);
+    double cost = program->cost * (double)call->images;
+    int threads = tl_threads_acquire(affordable(cost / CALL_SHARE, tl_min(call->threads, TL_MAX_THREADS)));
     int runners = !call->seconds && call->images >= 8 * (size_t)threads ? threads : 1;
-
-    /* Passes of one length, and as many of them for each runner. */
-    size_t passes = divide_up(divide_up(call->images, (size_t)program->pass_images), (size_t)runners) * (size_t)runners;
-    batch_job batch = {program, workspace, call, divide_up(call->images, passes), threads / runners, false};
-    passes = divide_up(call->images, batch.pass_images);
+    batch_job batch = {program, workspace, call, runners, threads / runners, 0, false};
 
     tl_status status = TL_OUT_OF_MEMORY;
     if (reserve(workspace->scratch, threads, program->scratch_bytes) &&
         reserve(workspace->arena, runners, program->arena_bytes * (size_t)program->pass_images)) {
-        tl_threads_run(runners, (int)smaller(passes, TL_MAX_PIECES), run_passes, &batch);
+        tl_threads_run(runners, runners, run_passes, &batch);
         status = atomic_load(&batch.not_finite) ? TL_NOT_FINITE : TL_OK;
     }
     tl_threads_release(threads);

@@ -1,8 +1,10 @@
 /* Steps last microseconds, so workers spin between jobs, and sleep only once a call has long been over.
  *
- * One word, the ticket, holds a job's threads, its pieces and the next piece. Whoever raises it owns that piece. The
- * job cannot end before that piece does, so its description is safe to read from then on. The caller waits for pieces,
- * not for workers: one that is asleep or descheduled delays nobody. */
+ * One word, the ticket, holds a job's threads and the range of its pieces that are left. Whoever shortens the range
+ * owns the piece cut off. The job cannot end before that piece does, so its description is safe to read from then on.
+ * The caller waits for pieces, not for workers: one that is asleep or descheduled delays nobody.
+ *
+ * Threads take pieces from opposite ends, so that step after step each works on the part of the map in its cache. */
 #include "threads.h"
 
 #include <pthread.h>
@@ -22,7 +24,7 @@ typedef struct {
 } worker;
 
 static struct {
-    _Alignas(128) _Atomic uint64_t ticket; /* threads << 48 | pieces << 24 | next */
+    _Alignas(128) _Atomic uint64_t ticket; /* threads << 32 | end << 16 | first */
     tl_job *job;
     void *context;
     _Alignas(128) atomic_int done;
@@ -48,15 +50,15 @@ static void relax(int spins) {
 }
 
 static bool offers_work(uint64_t ticket, int thread) {
-    return thread < (int)(ticket >> 48) && (ticket & TL_MAX_PIECES) < (ticket >> 24 & TL_MAX_PIECES);
+    return thread < (int)(ticket >> 32) && (uint16_t)ticket < (uint16_t)(ticket >> 16);
 }
 
 /* Returns whether there was any piece to do. */
 static bool work(int thread) {
     bool worked = false;
     for (uint64_t ticket = atomic_load(&pool.ticket); offers_work(ticket, thread);) {
-        if (!atomic_compare_exchange_weak(&pool.ticket, &ticket, ticket + 1)) continue;
-        pool.job(pool.context, (int)(ticket & TL_MAX_PIECES), thread);
+        if (!atomic_compare_exchange_weak(&pool.ticket, &ticket, thread % 2 ? ticket - (1 << 16) : ticket + 1)) continue;
+        pool.job(pool.context, thread % 2 ? (uint16_t)(ticket >> 16) - 1 : (uint16_t)ticket, thread);
         atomic_fetch_add(&pool.done, 1);
         ticket = atomic_load(&pool.ticket);
         worked = true;
@@ -133,15 +135,13 @@ void tl_threads_run(int threads, int pieces, tl_job *job, void *context) {
     pool.job = job;
     pool.context = context;
     atomic_store(&pool.done, 0);
-    /* The caller keeps piece 0, so that step after step it works on the part of the map that its cache holds. */
-    atomic_store(&pool.ticket, (uint64_t)threads << 48 | (uint64_t)pieces << 24 | 1);
+    atomic_store(&pool.ticket, (uint64_t)threads << 32 | (uint64_t)pieces << 16);
     for (int thread = 1; thread < threads; thread++) {
         if (!atomic_load(&pool.workers[thread].asleep)) continue;
         pthread_mutex_lock(&pool.lock);
         pthread_cond_signal(&pool.workers[thread].wake);
         pthread_mutex_unlock(&pool.lock);
     }
-    job(context, 0, 0);
     work(0);
-    for (int spins = 0; atomic_load(&pool.done) < pieces - 1; spins += spins <= SPINS_BEFORE_YIELD) relax(spins);
+    for (int spins = 0; atomic_load(&pool.done) < pieces; spins += spins <= SPINS_BEFORE_YIELD) relax(spins);
 }

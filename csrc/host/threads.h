@@ -5,13 +5,11 @@
 /* Does piece `piece` of a job on thread `thread`. The caller's own thread is 0. */
 typedef void tl_job(void *context, int piece, int thread);
 
-#define TL_MAX_PIECES 0xFFFFFF
-
 /* Returns how many threads the caller now has, itself included: 1 while another caller has the pool. */
 int tl_threads_acquire(int wanted);
 void tl_threads_release(int acquired);
 
-/* Runs all pieces on up to `threads` of the acquired threads, and returns when they are done. */
+/* Runs all pieces, at most 65,535, on up to `threads` of the acquired threads, and returns when they are done. */
 void tl_threads_run(int threads, int pieces, tl_job *job, void *context);
 
 /* A monotonic clock. */

@@ -37,24 +37,23 @@ static void cast(const uint8_t *restrict codes, tl_levels levels, size_t count, 
     for (size_t i = 0; i < count; i++) x[i] = (float)(codes[i] + levels.low);
 }
 
-/* x and y may be the same array. */
-static void link(const tl_link *link, const float *x, const float *restrict other, size_t count, float *y) {
+static void link(const tl_link *link, const float *restrict other, size_t count, float *restrict x) {
     const float *restrict a = link->a, *restrict b = link->b;
     switch (link->kind) {
         case TL_AFFINE:
-            for (size_t i = 0; i < count; i++) y[i] = x[i] * a[i] + b[i];
+            for (size_t i = 0; i < count; i++) x[i] = x[i] * a[i] + b[i];
             break;
         case TL_DIVIDE:
-            for (size_t i = 0; i < count; i++) y[i] = x[i] / a[i];
+            for (size_t i = 0; i < count; i++) x[i] = x[i] / a[i];
             break;
         case TL_CLAMP:
             for (size_t i = 0; i < count; i++) {
                 float raised = x[i] < a[i] ? a[i] : x[i];
-                y[i] = raised > b[i] ? b[i] : raised;
+                x[i] = raised > b[i] ? b[i] : raised;
             }
             break;
         case TL_ADD:
-            for (size_t i = 0; i < count; i++) y[i] = x[i] + other[i];
+            for (size_t i = 0; i < count; i++) x[i] = x[i] + other[i];
             break;
     }
 }

@@ -135,6 +135,6 @@ const tl_kernel TL_NAME(tl_bytes_narrow) = {
 };
 
 const tl_kernel TL_NAME(tl_bytes_wide) = {
-    .name = "u8i8_quads32_" TL_ISA_TEXT, .sums = TL_INT32, .mr = 48, .nr = NR, .lanes = STRIP, .merges = true, .mac_cost = 0.006f,
+    .name = "u8i8_quads32_" TL_ISA_TEXT, .sums = TL_INT32, .mr = 96, .nr = NR, .lanes = STRIP, .merges = true, .mac_cost = 0.006f,
     .fits = fits, .sizes = sizes, .pack = pack, .stage = tl_stage_patches, .multiply = multiply_wide,
 };

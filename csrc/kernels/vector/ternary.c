@@ -44,6 +44,6 @@ static void multiply(const tl_layer *layer, const tl_tile *tile, const void *pan
 }
 
 const tl_kernel TL_NAME(tl_ternary) = {
-    .name = "t2t2_lookup_" TL_ISA_TEXT, .sums = TL_INT16, .mr = 64, .nr = NR, .lanes = TL_VECTOR, .merges = true, .mac_cost = 0.002f,
+    .name = "t2t2_lookup_" TL_ISA_TEXT, .sums = TL_INT16, .mr = 128, .nr = NR, .lanes = TL_VECTOR, .merges = true, .mac_cost = 0.002f,
     .fits = fits, .sizes = sizes, .fill_table = fill_table, .pack = pack, .stage = stage, .multiply = multiply,
 };

@@ -20,7 +20,11 @@
 #include <string.h>
 
 #define TL_INLINE static inline __attribute__((always_inline))
+#ifdef __clang__ /* which takes GCC's form as a partial unrolling, done before inlining has made the count a constant */
+#define TL_UNROLL _Pragma("clang loop unroll(full)")
+#else
 #define TL_UNROLL _Pragma("GCC unroll 16")
+#endif
 
 typedef uint8_t u8v __attribute__((vector_size(TL_VECTOR)));
 typedef int16_t i16v __attribute__((vector_size(TL_VECTOR)));

@@ -77,6 +77,6 @@ def by_step(program: Program, *, batch: int = 1, threads: int = 1, backend: str 
         runs.append(np.zeros(len(steps)))
         _core.run(plan, x, out, threads, runs[-1])
 
-    time_calls(run, 5 * _TURN)
+    time_calls(run, 2 * _TURN)
     seconds = np.median(runs, axis=0) / batch
     return [StepTime(s.name, k, s.macs, float(t)) for s, k, t in zip(steps, _core.kernels(plan), seconds, strict=True)]
