@@ -25,11 +25,11 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+	@$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 
 format: setup
 	$(BIN)/ruff format .
-	$(BIN)/clang-format -i $(C_FILES)
+	@$(BIN)/clang-format -i $(C_FILES)
 
 setup: .venv/built .venv/extras
 
@@ -37,16 +37,19 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/tools: pyproject.toml constraints.txt | $(BIN)/python
-	$(PIP) torch scikit-build-core cmake
-	touch $@
+	@echo "Installing torch and the build tools"
+	@$(PIP) torch scikit-build-core cmake
+	@touch $@
 
 # An editable install, whose C is built again when it changes.
 EDITABLE := PATH="$(CURDIR)/$(BIN):$$PATH" $(PIP) --no-build-isolation --config-settings build-dir=build/editable --editable
 
 .venv/built: .venv/tools CMakeLists.txt $(C_FILES)
-	$(EDITABLE) .
-	touch $@
+	@echo "Building tritlab"
+	@$(EDITABLE) .
+	@touch $@
 
 .venv/extras: .venv/tools | .venv/built
-	$(EDITABLE) '.[dev]'
-	touch $@
+	@echo "Installing the test tools and the peers"
+	@$(EDITABLE) '.[dev]'
+	@touch $@

@@ -95,7 +95,9 @@ def main() -> None:
                 ours.append(step.seconds)
                 theirs.append(peer_seconds(model, x, folder))
         ratio = statistics.median(peer / own for peer, own in zip(theirs, ours, strict=True))
-        print(f"| {name} | `{step.kernel}` | {step.macs / statistics.median(ours) / 1e9:.0f} | {ratio:.1f}× |", flush=True)
+        print(
+            f"| {name} | `{step.kernel}` | {step.macs / statistics.median(ours) / 1e9:.0f} | {ratio:.1f}× |", flush=True
+        )
 
 
 if __name__ == "__main__":

@@ -48,11 +48,11 @@ typedef struct {
 struct tl_kernel {
     const char *name;
     tl_sum_type sums;
-    int mr, nr;      /* the most rows and channels in a tile; mr is a multiple of 4 */
-    int lanes;       /* channels are worked on in multiples of this, which divides nr */
-    bool depthwise;  /* each output channel reads its own input channel, and all count as one group */
-    bool merges;     /* narrow groups may be joined, with zero weights between them, to fill the lanes */
-    float mac_cost;  /* roughly, in nanoseconds */
+    int mr, nr;     /* the most rows and channels in a tile; mr is a multiple of 4 */
+    int lanes;      /* channels are worked on in multiples of this, which divides nr */
+    bool depthwise; /* each output channel reads its own input channel, and all count as one group */
+    bool merges;    /* narrow groups may be joined, with zero weights between them, to fill the lanes */
+    float mac_cost; /* roughly, in nanoseconds */
 
     bool (*fits)(const tl_layer *layer);
     tl_kernel_sizes (*sizes)(const tl_layer *layer);

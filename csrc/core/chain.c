@@ -40,7 +40,8 @@ static bool import(const tl_task *task, const tl_pass *pass, int first_pixel, in
         size_t start = (size_t)image * (size_t)channels * (size_t)pixels + (size_t)pixel;
         const uint8_t *planes = (const uint8_t *)pass->input + start * tl_input_bytes(pass->input_type);
         run = tl_min(count - done, pixels - pixel);
-        finite &= task->backend->pointwise->import(planes, pass->input_type, (size_t)pixels, channels, run, x + done * channels);
+        finite &= task->backend->pointwise->import(planes, pass->input_type, (size_t)pixels, channels, run,
+                                                   x + done * channels);
     }
     return finite;
 }
@@ -54,7 +55,8 @@ bool tl_run_chain(const tl_task *task, const tl_pass *pass, int part, int parts,
 
     for (int pixel = tl_share(pixels, part, parts); pixel < end; pixel += chain->span) {
         int span = tl_min(chain->span, end - pixel);
-        size_t start = (size_t)pixel * (size_t)chain->input.channels, count = (size_t)span * (size_t)chain->input.channels;
+        size_t start = (size_t)pixel * (size_t)chain->input.channels,
+               count = (size_t)span * (size_t)chain->input.channels;
         float *x = to_floats ? (float *)result + start : scratch;
         if (task->source == TL_INPUT) {
             finite &= import(task, pass, pixel, span, x);

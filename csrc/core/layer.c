@@ -1,4 +1,5 @@
-/* Running a layer, tile by tile: stage the patches, multiply, and turn the sums into outputs while they are in cache. */
+/* Running a layer, tile by tile: stage the patches, multiply, and turn the sums into outputs while they are in cache.
+ */
 #include "task.h"
 
 #define ENOUGH_ROWS 64

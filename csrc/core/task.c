@@ -77,10 +77,12 @@ bool tl_run_part(const tl_task *task, const tl_pass *pass, int part, int parts, 
         tl_run_layer(task, pass, part, parts, scratch);
     } else if (task->kind == TL_POOL) {
         int pixels = pass->images * tl_pixels(&task->as.pool.output);
-        task->backend->pool(&task->as.pool, source, tl_share(pixels, part, parts), tl_share(pixels, part + 1, parts), result);
+        task->backend->pool(&task->as.pool, source, tl_share(pixels, part, parts), tl_share(pixels, part + 1, parts),
+                            result);
     } else {
         int planes = pass->images * task->as.transposed.channels;
-        transpose(&task->as.transposed, source, tl_share(planes, part, parts), tl_share(planes, part + 1, parts), result);
+        transpose(&task->as.transposed, source, tl_share(planes, part, parts), tl_share(planes, part + 1, parts),
+                  result);
     }
     return true;
 }

@@ -9,10 +9,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define TL_SLACK 64     /* bytes past its end that a kernel may read of any tensor, and the alignment of all memory */
-#define TL_MAX_LINKS 8  /* operations in one chain */
-#define TL_INPUT (-1)   /* in place of an arena offset: the caller's input, channels first */
-#define TL_OUTPUT (-2)  /* in place of an arena offset: the caller's output */
+#define TL_SLACK 64    /* bytes past its end that a kernel may read of any tensor, and the alignment of all memory */
+#define TL_MAX_LINKS 8 /* operations in one chain */
+#define TL_INPUT (-1)  /* in place of an arena offset: the caller's input, channels first */
+#define TL_OUTPUT (-2) /* in place of an arena offset: the caller's output */
 
 /* The integers low, low + spacing, ..., high. A spacing of 0 stands for float32. */
 typedef struct {

@@ -156,7 +156,8 @@ static void run_pass(batch_job *batch, size_t first, size_t images, int thread) 
 /* With several runners, passes grow shorter towards the end of the batch, so that all finish together. */
 static size_t pass_length(const batch_job *batch, size_t left) {
     size_t longest = (size_t)batch->program->pass_images;
-    size_t fair = batch->runners > 1 ? divide_up(left, 2 * (size_t)batch->runners) : divide_up(left, divide_up(left, longest));
+    size_t fair =
+        batch->runners > 1 ? divide_up(left, 2 * (size_t)batch->runners) : divide_up(left, divide_up(left, longest));
     return smaller(smaller(longest, left), fair + fair % 2);
 }
 

@@ -57,7 +57,8 @@ static bool offers_work(uint64_t ticket, int thread) {
 static bool work(int thread) {
     bool worked = false;
     for (uint64_t ticket = atomic_load(&pool.ticket); offers_work(ticket, thread);) {
-        if (!atomic_compare_exchange_weak(&pool.ticket, &ticket, thread % 2 ? ticket - (1 << 16) : ticket + 1)) continue;
+        if (!atomic_compare_exchange_weak(&pool.ticket, &ticket, thread % 2 ? ticket - (1 << 16) : ticket + 1))
+            continue;
         pool.job(pool.context, thread % 2 ? (uint16_t)(ticket >> 16) - 1 : (uint16_t)ticket, thread);
         atomic_fetch_add(&pool.done, 1);
         ticket = atomic_load(&pool.ticket);

@@ -10,7 +10,8 @@
 #define CAPSULE "tritlab.plan"
 #define MAX_IDLE 64
 
-/* Each call under way has a workspace to itself. The idle ones are handled under the GIL, which also holds at a fork. */
+/* Each call under way has a workspace to itself. The idle ones are handled under the GIL, which also holds at a fork.
+ */
 typedef struct {
     tl_program *program;
     size_t input_elements, output_elements;
@@ -71,7 +72,9 @@ static PyObject *prepare(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Py_ssize_t arena_bytes;
     const char *name;
     const tl_backend *backend;
-    if (!PyArg_ParseTuple(arguments, "O!ns", &PyList_Type, &descriptions, &arena_bytes, &name) || !(backend = find_backend(name))) return NULL;
+    if (!PyArg_ParseTuple(arguments, "O!ns", &PyList_Type, &descriptions, &arena_bytes, &name) ||
+        !(backend = find_backend(name)))
+        return NULL;
 
     int count = (int)PyList_Size(descriptions), read = 0;
     tl_step *steps = calloc((size_t)count, sizeof *steps);
@@ -146,12 +149,9 @@ static PyObject *run(PyObject *Py_UNUSED(module), PyObject *arguments) {
 }
 
 static PyMethodDef methods[] = {
-    {"backends", backends, METH_NOARGS, NULL},
-    {"kernel_table", kernel_table, METH_VARARGS, NULL},
-    {"kernels", kernels, METH_O, NULL},
-    {"prepare", prepare, METH_VARARGS, NULL},
-    {"run", run, METH_VARARGS, NULL},
-    {NULL, NULL, 0, NULL},
+    {"backends", backends, METH_NOARGS, NULL}, {"kernel_table", kernel_table, METH_VARARGS, NULL},
+    {"kernels", kernels, METH_O, NULL},        {"prepare", prepare, METH_VARARGS, NULL},
+    {"run", run, METH_VARARGS, NULL},          {NULL, NULL, 0, NULL},
 };
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_core", .m_methods = methods};

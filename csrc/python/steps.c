@@ -48,7 +48,8 @@ static bool read_window(PyObject *description, tl_window *w) {
 }
 
 static bool read_chain(PyObject *description, tl_step *step) {
-    static const char *const kinds[] = {[TL_AFFINE] = "affine", [TL_DIVIDE] = "divide", [TL_CLAMP] = "clamp", [TL_ADD] = "add", NULL};
+    static const char *const kinds[] = {
+        [TL_AFFINE] = "affine", [TL_DIVIDE] = "divide", [TL_CLAMP] = "clamp", [TL_ADD] = "add", NULL};
     PyObject *links;
     if (!READ(description, "links", "O!", &PyList_Type, &links)) return false;
     if (PyList_Size(links) > TL_MAX_LINKS) {
@@ -62,8 +63,8 @@ static bool read_chain(PyObject *description, tl_step *step) {
         PyObject *first, *second;
         const void *a, *b;
         int kind;
-        if (!PyArg_ParseTuple(PyList_GetItem(links, i), "sOO", &name, &first, &second) || (kind = choose(name, kinds)) < 0 ||
-            !read_array(first, bytes, &a) || !read_array(second, bytes, &b)) {
+        if (!PyArg_ParseTuple(PyList_GetItem(links, i), "sOO", &name, &first, &second) ||
+            (kind = choose(name, kinds)) < 0 || !read_array(first, bytes, &a) || !read_array(second, bytes, &b)) {
             return false;
         }
         step->links[i] = (tl_link){(tl_link_kind)kind, a, b};
@@ -75,14 +76,16 @@ static bool read_layer(PyObject *description, tl_step *step) {
     tl_levels *w = &step->weight_levels, out = step->output.levels;
     if (!read_window(description, &step->window) || !READ(description, "groups", "i", &step->groups) ||
         !READ(description, "weight_levels", "(iii)", &w->low, &w->high, &w->spacing) ||
-        !READ(description, "digits", "i", &step->digits) || !READ(description, "largest_sum", "i", &step->largest_sum)) {
+        !READ(description, "digits", "i", &step->digits) ||
+        !READ(description, "largest_sum", "i", &step->largest_sum)) {
         return false;
     }
     size_t outputs = (size_t)step->output.channels, digits = (size_t)step->digits;
     size_t weights = outputs * (size_t)(step->input.channels / step->groups) * (size_t)tl_taps(&step->window);
     size_t thresholds = tl_is_float(out) ? 0 : outputs * (size_t)((out.high - out.low) / out.spacing);
     const void *data;
-    if (!read_array(entry(description, "weights"), digits ? (weights + digits - 1) / digits : weights * sizeof(float), &step->weights) ||
+    if (!read_array(entry(description, "weights"), digits ? (weights + digits - 1) / digits : weights * sizeof(float),
+                    &step->weights) ||
         !read_array(entry(description, "thresholds"), thresholds * sizeof(int32_t), &data)) {
         return false;
     }
@@ -101,7 +104,8 @@ static bool read_pool(PyObject *description, tl_step *step) {
 }
 
 bool tl_read_step(PyObject *description, tl_step *step) {
-    static const char *const kinds[] = {[TL_CHAIN] = "chain", [TL_LAYER] = "layer", [TL_POOL] = "pool", [TL_TRANSPOSE] = "transpose", NULL};
+    static const char *const kinds[] = {
+        [TL_CHAIN] = "chain", [TL_LAYER] = "layer", [TL_POOL] = "pool", [TL_TRANSPOSE] = "transpose", NULL};
     const char *name;
     Py_ssize_t source, other, result;
     int kind;

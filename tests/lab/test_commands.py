@@ -130,7 +130,9 @@ def test_an_interrupted_run_resumes_to_the_same_bits(cli, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(Trainer, "train_epoch", lambda self, _: train_epoch(self, interrupt))
-        assert cli("train", "digits", *QUICK).status == 130
+        stopped = cli("train", "digits", *QUICK)
+    assert stopped.status == 130
+    assert "--resume --out runs/digits-2" in stopped.err
     assert_refused(cli("train", "digits", *QUICK, "--out", "runs/digits-2"), "holds an unfinished run")
     assert cli("train", "digits", *QUICK, "--resume").status == 0
     whole, resumed = contents("runs/digits"), contents("runs/digits-2")

@@ -67,7 +67,8 @@ static void read_step(tl_step *step) {
 }
 
 /* Straight on the core, each step with memory of its own and in three parts. */
-static void run_on_core(const tl_step *steps, int count, size_t arena_bytes, const tl_backend *backend, const tl_call *call) {
+static void run_on_core(const tl_step *steps, int count, size_t arena_bytes, const tl_backend *backend,
+                        const tl_call *call) {
     int images = (int)call->images;
     tl_pass pass = {call->input, call->input_type, call->output, images, own(arena_bytes * call->images, 0xA5)};
     for (int i = 0, before = owned_count; i < count; i++, free_down_to(before)) {
@@ -77,7 +78,8 @@ static void run_on_core(const tl_step *steps, int count, size_t arena_bytes, con
     }
 }
 
-static void run_on_host(const tl_step *steps, int count, size_t arena_bytes, const tl_backend *backend, const tl_call *call) {
+static void run_on_host(const tl_step *steps, int count, size_t arena_bytes, const tl_backend *backend,
+                        const tl_call *call) {
     tl_program *program = tl_program_create(steps, count, arena_bytes, backend);
     tl_workspace *workspace = tl_workspace_create();
     if (!program || !workspace || tl_program_run(program, workspace, call) != TL_OK) abort();

@@ -19,7 +19,9 @@ TL_INLINE u8v high_nibbles(u8v x) { return (u8v)((u16v)x >> 4); }
 TL_INLINE i16v multiply_pairs(u8v x, u8v w) { return (i16v)_mm256_maddubs_epi16((__m256i)x, (__m256i)w); }
 TL_INLINE u8v larger_bytes(u8v a, u8v b) { return (u8v)_mm256_max_epu8((__m256i)a, (__m256i)b); }
 TL_INLINE i32v add_pairs(i16v x) { return (i32v)_mm256_madd_epi16((__m256i)x, _mm256_set1_epi16(1)); }
-TL_INLINE i16v load_widened(const uint8_t *x) { return (i16v)_mm256_cvtepu8_epi16(_mm_loadu_si128((const __m128i *)x)); }
+TL_INLINE i16v load_widened(const uint8_t *x) {
+    return (i16v)_mm256_cvtepu8_epi16(_mm_loadu_si128((const __m128i *)x));
+}
 TL_INLINE f32v fused_add(f32v sum, f32v x, f32v w) { return (f32v)_mm256_fmadd_ps((__m256)x, (__m256)w, (__m256)sum); }
 
 /* The packs work within 16-byte halves, which the permutation puts back in order. */

@@ -5,6 +5,8 @@
 #ifdef TL_SIMDE /* for tests: the same logic on a processor without AVX-512 */
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #include <simde/x86/avx512.h>
+#undef _mm512_madd_epi16 /* SIMDe 0.7 gives this alias the wrong arguments */
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
 #else
 #include <immintrin.h>
 #endif
@@ -33,7 +35,9 @@ TL_INLINE i16v load_widened(const uint8_t *x) {
 }
 
 /* The packs work within 16-byte quarters, which the permutation puts back in order. */
-TL_INLINE __m512i in_order(__m512i packed) { return _mm512_permutexvar_epi64(_mm512_set_epi64(7, 5, 3, 1, 6, 4, 2, 0), packed); }
+TL_INLINE __m512i in_order(__m512i packed) {
+    return _mm512_permutexvar_epi64(_mm512_set_epi64(7, 5, 3, 1, 6, 4, 2, 0), packed);
+}
 TL_INLINE u8v narrow_16(i16v a, i16v b) { return (u8v)in_order(_mm512_packus_epi16((__m512i)a, (__m512i)b)); }
 TL_INLINE i16v narrow_32(i32v a, i32v b) { return (i16v)in_order(_mm512_packs_epi32((__m512i)a, (__m512i)b)); }
 

@@ -25,7 +25,8 @@ TL_INLINE f32v fused_add(f32v sum, f32v x, f32v w) {
 
 /* NEON has no product of unsigned and signed bytes. The kernels reuse each operand, and so its split into halves. */
 TL_INLINE i16v multiply_pairs(u8v x, u8v w) {
-    return ((i16v)x & 0xFF) * ((i16v)((u16v)w << 8) >> 8) + (i16v)((u16v)x >> 8) * ((i16v)w >> 8);
+    u16v even = (u16v)((i16v)((u16v)w << 8) >> 8), odd = (u16v)((i16v)w >> 8);
+    return (i16v)(((u16v)x & 0xFF) * even + ((u16v)x >> 8) * odd);
 }
 
 #endif

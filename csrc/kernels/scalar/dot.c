@@ -39,8 +39,17 @@ static void multiply_integers(const tl_layer *layer, const tl_tile *tile, const 
 }
 
 const tl_kernel TL_NAME(tl_dot_integers) = {
-    .name = "u8i8_dot_" TL_ISA_TEXT, .sums = TL_INT32, .mr = 16, .nr = NR, .lanes = 1, .mac_cost = 0.08f,
-    .fits = fits_integers, .sizes = sizes, .pack = pack_integers, .stage = tl_stage_patches, .multiply = multiply_integers,
+    .name = "u8i8_dot_" TL_ISA_TEXT,
+    .sums = TL_INT32,
+    .mr = 16,
+    .nr = NR,
+    .lanes = 1,
+    .mac_cost = 0.08f,
+    .fits = fits_integers,
+    .sizes = sizes,
+    .pack = pack_integers,
+    .stage = tl_stage_patches,
+    .multiply = multiply_integers,
 };
 
 static bool fits_floats(const tl_layer *layer) { return tl_is_float(layer->input.levels); }
@@ -66,6 +75,15 @@ static void multiply_floats(const tl_layer *layer, const tl_tile *tile, const vo
 }
 
 const tl_kernel TL_NAME(tl_dot_floats) = {
-    .name = "f32f32_dot_" TL_ISA_TEXT, .sums = TL_FLOAT, .mr = 8, .nr = NR, .lanes = 1, .mac_cost = 1,
-    .fits = fits_floats, .sizes = sizes, .pack = pack_floats, .stage = tl_stage_patches, .multiply = multiply_floats,
+    .name = "f32f32_dot_" TL_ISA_TEXT,
+    .sums = TL_FLOAT,
+    .mr = 8,
+    .nr = NR,
+    .lanes = 1,
+    .mac_cost = 1,
+    .fits = fits_floats,
+    .sizes = sizes,
+    .pack = pack_floats,
+    .stage = tl_stage_patches,
+    .multiply = multiply_floats,
 };

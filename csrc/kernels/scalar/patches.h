@@ -22,7 +22,8 @@ static inline void tl_copy_over(uint8_t *to, const uint8_t *from, size_t bytes) 
 }
 
 /* Writes the patches of the walk's next `rows` pixels. */
-static inline void tl_gather(const tl_layer *layer, const uint8_t *input, int group, tl_walk *walk, int rows, uint8_t *patches) {
+static inline void tl_gather(const tl_layer *layer, const uint8_t *input, int group, tl_walk *walk, int rows,
+                             uint8_t *patches) {
     static const uint8_t nothing[TL_VECTOR];
     const uint8_t *zeros = layer->zeros;
     const int height = layer->window.height, width = layer->window.width;
@@ -36,10 +37,12 @@ static inline void tl_gather(const tl_layer *layer, const uint8_t *input, int gr
         tl_view view = tl_next_view(&at);
         uint8_t *to = patches;
         if (solid && view.columns.count == width) {
-            for (int ky = 0; ky < height; ky++, to += line) tl_copy_over(to, tl_tap(&at, view, ky, 0, input, zeros), line);
+            for (int ky = 0; ky < height; ky++, to += line)
+                tl_copy_over(to, tl_tap(&at, view, ky, 0, input, zeros), line);
         } else {
             for (int ky = 0; ky < height; ky++) {
-                for (int kx = 0; kx < width; kx++, to += run) tl_copy_over(to, tl_tap(&at, view, ky, kx, input, zeros), run);
+                for (int kx = 0; kx < width; kx++, to += run)
+                    tl_copy_over(to, tl_tap(&at, view, ky, kx, input, zeros), run);
             }
         }
         tl_copy_vector(to, nothing);
@@ -48,7 +51,8 @@ static inline void tl_gather(const tl_layer *layer, const uint8_t *input, int gr
 }
 
 /* The `stage` of kernels that read patches as they are. */
-static inline void tl_stage_patches(const tl_layer *layer, const tl_tile *tile, const uint8_t *input, void *panel, void *spare) {
+static inline void tl_stage_patches(const tl_layer *layer, const tl_tile *tile, const uint8_t *input, void *panel,
+                                    void *spare) {
     tl_walk walk = tl_walk_tile(layer, tile);
     tl_gather(layer, input, tile->group, &walk, tile->rows, panel);
     (void)spare;

@@ -5,20 +5,20 @@
 #include "shared.h"
 
 /* One and three channels have loops of their own, because compilers vectorise only a constant stride. */
-#define INTERLEAVE(type)                                                                   \
-    do {                                                                                   \
-        const type *from = planes;                                                         \
-        if (channels == 1) {                                                               \
-            for (size_t p = 0; p < count; p++) x[p] = (float)from[p];                      \
-        } else if (channels == 3) {                                                        \
-            for (size_t p = 0; p < count; p++) {                                           \
-                for (size_t c = 0; c < 3; c++) x[3 * p + c] = (float)from[c * plane + p];  \
-            }                                                                              \
-        } else {                                                                           \
-            for (size_t c = 0; c < (size_t)channels; c++) {                                \
+#define INTERLEAVE(type)                                                                                     \
+    do {                                                                                                     \
+        const type *from = planes;                                                                           \
+        if (channels == 1) {                                                                                 \
+            for (size_t p = 0; p < count; p++) x[p] = (float)from[p];                                        \
+        } else if (channels == 3) {                                                                          \
+            for (size_t p = 0; p < count; p++) {                                                             \
+                for (size_t c = 0; c < 3; c++) x[3 * p + c] = (float)from[c * plane + p];                    \
+            }                                                                                                \
+        } else {                                                                                             \
+            for (size_t c = 0; c < (size_t)channels; c++) {                                                  \
                 for (size_t p = 0; p < count; p++) x[p * (size_t)channels + c] = (float)from[c * plane + p]; \
-            }                                                                              \
-        }                                                                                  \
+            }                                                                                                \
+        }                                                                                                    \
     } while (0)
 
 static bool import(const void *planes, tl_input_type type, size_t plane, int channels, int pixels, float *restrict x) {

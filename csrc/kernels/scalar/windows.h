@@ -80,14 +80,17 @@ static inline tl_view tl_next_view(tl_walk *walk) {
     return view;
 }
 
-static inline bool tl_sees(tl_view view, int ky, int kx) { return tl_covers(view.rows, ky) && tl_covers(view.columns, kx); }
+static inline bool tl_sees(tl_view view, int ky, int kx) {
+    return tl_covers(view.rows, ky) && tl_covers(view.columns, kx);
+}
 
 static inline ptrdiff_t tl_tap_offset(const tl_walk *walk, tl_view view, int ky, int kx) {
     return view.origin + ky * walk->row_step + kx * walk->column_step;
 }
 
 /* The pixel under a tap, or `zeros` if that is padding. */
-static inline const uint8_t *tl_tap(const tl_walk *walk, tl_view view, int ky, int kx, const uint8_t *input, const uint8_t *zeros) {
+static inline const uint8_t *tl_tap(const tl_walk *walk, tl_view view, int ky, int kx, const uint8_t *input,
+                                    const uint8_t *zeros) {
     return tl_sees(view, ky, kx) ? input + tl_tap_offset(walk, view, ky, kx) : zeros;
 }
 

@@ -2,13 +2,13 @@
 #include "shared.h"
 
 /* Fastest first. Dispatch takes the first row that fits a layer, and the tests walk all rows. */
-#define KERNELS(ROW)                                                                    \
-    ROW(tl_depthwise_codes)                                                             \
-    ROW(tl_depthwise_floats)                                                            \
-    ROW(tl_binary)                                                                      \
-    ROW(tl_ternary)                                                                     \
-    ROW(tl_bytes_narrow)                                                                \
-    ROW(tl_bytes_wide)                                                                  \
+#define KERNELS(ROW)                                                                   \
+    ROW(tl_depthwise_codes)                                                            \
+    ROW(tl_depthwise_floats)                                                           \
+    ROW(tl_binary)                                                                     \
+    ROW(tl_ternary)                                                                    \
+    ROW(tl_bytes_narrow)                                                               \
+    ROW(tl_bytes_wide)                                                                 \
     ROW(tl_dot_integers) /* 8-bit weights on 8-bit inputs, whose pairs pass 16 bits */ \
     ROW(tl_floats)
 
@@ -18,4 +18,5 @@
 KERNELS(DECLARE)
 static const tl_kernel *const kernels[] = {KERNELS(ADDRESS) NULL};
 
-const tl_backend TL_NAME(tl_backend) = {TL_ISA_TEXT, kernels, &TL_NAME(tl_pointwise), TL_NAME(tl_finish), TL_NAME(tl_pool)};
+const tl_backend TL_NAME(tl_backend) = {TL_ISA_TEXT, kernels, &TL_NAME(tl_pointwise), TL_NAME(tl_finish),
+                                        TL_NAME(tl_pool)};

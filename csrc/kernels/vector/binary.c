@@ -41,7 +41,8 @@ static size_t tap_sums_offset(const tl_layer *layer, int width) {
 static void fill_table(const tl_layer *layer) {
     static const uint8_t clear_bits[16] = {4, 3, 3, 2, 3, 2, 2, 1, 3, 2, 2, 1, 2, 1, 1, 0};
     for (int table = 0; table < 256; table++) {
-        for (int w = 0; w < 16; w++) layer->table[16 * table + w] = (uint8_t)(clear_bits[table % 16 ^ w] + 16 * clear_bits[table / 16 ^ w]);
+        for (int w = 0; w < 16; w++)
+            layer->table[16 * table + w] = (uint8_t)(clear_bits[table % 16 ^ w] + 16 * clear_bits[table / 16 ^ w]);
     }
 }
 
@@ -65,7 +66,8 @@ static void pack(const tl_layer *layer, const void *filter, int index, int width
 TL_INLINE u16v encode(const uint8_t *first, const uint8_t *second, const uint8_t bit) {
     const u8v places = (u8v)((u32v){0} + 0x10080402u / bit);
     i32v halves[2];
-    TL_UNROLL for (int i = 0; i < 2; i++) {
+    TL_UNROLL
+    for (int i = 0; i < 2; i++) {
         u8v bits = (load(first + i * TL_VECTOR) & bit) | (u8v)((u16v)(load(second + i * TL_VECTOR) & bit) << 4);
         halves[i] = add_pairs(multiply_pairs(bits, places));
     }
@@ -93,7 +95,8 @@ static void mend_edges(const tl_layer *layer, const tl_tile *tile, const uint8_t
         for (int ky = 0; ky < walk.window.height; ky++) {
             for (int kx = 0; kx < walk.window.width; kx++, tap_sums += width) {
                 if (tl_sees(view, ky, kx)) continue;
-                for (int c = 0; c < width; c += TL_VECTOR / 2) store(sums + c, (u8v)((u16v)load(sums + c) + (u16v)load(tap_sums + c)));
+                for (int c = 0; c < width; c += TL_VECTOR / 2)
+                    store(sums + c, (u8v)((u16v)load(sums + c) + (u16v)load(tap_sums + c)));
             }
         }
     }
@@ -110,6 +113,16 @@ static void multiply(const tl_layer *layer, const tl_tile *tile, const void *pan
 }
 
 const tl_kernel TL_NAME(tl_binary) = {
-    .name = "b1b1_lookup_" TL_ISA_TEXT, .sums = TL_INT16, .mr = 128, .nr = NR, .lanes = TL_VECTOR, .mac_cost = 0.001f,
-    .fits = fits, .sizes = sizes, .fill_table = fill_table, .pack = pack, .stage = stage, .multiply = multiply,
+    .name = "b1b1_lookup_" TL_ISA_TEXT,
+    .sums = TL_INT16,
+    .mr = 128,
+    .nr = NR,
+    .lanes = TL_VECTOR,
+    .mac_cost = 0.001f,
+    .fits = fits,
+    .sizes = sizes,
+    .fill_table = fill_table,
+    .pack = pack,
+    .stage = stage,
+    .multiply = multiply,
 };

@@ -54,12 +54,13 @@ static void pack(const tl_layer *layer, const void *filter, int index, int width
 /* Quad `which` of the four in a packed vector, whose fields hold w + 1. */
 TL_INLINE u8v unpack(u8v packed, int which) { return ((u8v)((u16v)packed >> 2 * which) & 3) - 1; }
 
-/* Adds a row's partial sums to its strip of true ones. A layer of 16-bit sums has only one chunk. */
-TL_INLINE void flush(const i16v partial[2], const void *before, const bool narrow, void *after) {
-    i32v low = (i32v)load(before) + add_pairs(partial[0]);
-    i32v high = (i32v)load((const uint8_t *)before + TL_VECTOR) + add_pairs(partial[1]);
+/* Adds a row's partial sums to its strip of true ones. A layer of 16-bit sums has only one chunk.
+ * The types are unsigned because the rows that round a tile up hold anything, and may wrap. */
+TL_INLINE void flush(const u16v partial[2], const void *before, const bool narrow, void *after) {
+    u32v low = (u32v)load(before) + (u32v)add_pairs((i16v)partial[0]);
+    u32v high = (u32v)load((const uint8_t *)before + TL_VECTOR) + (u32v)add_pairs((i16v)partial[1]);
     if (narrow) {
-        store(after, (u8v)narrow_32(low, high));
+        store(after, (u8v)narrow_32((i32v)low, (i32v)high));
     } else {
         store(after, (u8v)low);
         store((uint8_t *)after + TL_VECTOR, (u8v)high);
@@ -68,24 +69,30 @@ TL_INLINE void flush(const i16v partial[2], const void *before, const bool narro
 
 TL_INLINE void multiply_rows(const int rows, const uint8_t *x, size_t stride, const uint8_t *w, int quads,
                              const uint8_t *before, size_t pitch, const bool narrow, uint8_t *after) {
-    i16v partial[ROWS][2] = {{{0}}};
+    u16v partial[ROWS][2] = {{{0}}};
     for (const uint8_t *end = x + 4 * quads; x < end; x += 4, w += 2 * TL_VECTOR) {
         u8v low = load(w), high = load(w + TL_VECTOR);
-        TL_UNROLL for (int r = 0; r < rows; r++) {
+        TL_UNROLL
+        for (int r = 0; r < rows; r++) {
             u8v four = load_repeated(x + (size_t)r * stride);
-            partial[r][0] += multiply_pairs(four, low);
-            partial[r][1] += multiply_pairs(four, high);
+            partial[r][0] += (u16v)multiply_pairs(four, low);
+            partial[r][1] += (u16v)multiply_pairs(four, high);
         }
     }
-    TL_UNROLL for (int r = 0; r < rows; r++) flush(partial[r], before + (size_t)r * pitch, narrow, after + r * NR * (narrow ? 2 : 4));
+    TL_UNROLL
+    for (int r = 0; r < rows; r++)
+        flush(partial[r], before + (size_t)r * pitch, narrow, after + r * NR * (narrow ? 2 : 4));
 }
 
 /* A lone row uses each weight once, so spreading them out first would only add stores. */
-TL_INLINE void multiply_packed_row(const uint8_t *x, const uint8_t *w, int quads, const void *before, const bool narrow, void *after) {
-    i16v partial[2] = {{0}};
+TL_INLINE void multiply_packed_row(const uint8_t *x, const uint8_t *w, int quads, const void *before, const bool narrow,
+                                   void *after) {
+    u16v partial[2] = {{0}};
     for (const uint8_t *end = x + 4 * quads; x < end; x += 16, w += 2 * TL_VECTOR) {
-        TL_UNROLL for (int i = 0; i < 8; i++) {
-            partial[i % 2] += multiply_pairs(load_repeated(x + i / 2 * 4), unpack(load(w + i % 2 * TL_VECTOR), i / 2));
+        TL_UNROLL
+        for (int i = 0; i < 8; i++) {
+            partial[i % 2] +=
+                (u16v)multiply_pairs(load_repeated(x + i / 2 * 4), unpack(load(w + i % 2 * TL_VECTOR), i / 2));
         }
     }
     flush(partial, before, narrow, after);
@@ -108,12 +115,15 @@ TL_INLINE void multiply(const tl_layer *layer, const tl_tile *tile, const uint8_
                 continue;
             }
             for (int q = 0; packed && q < count; q += 4, w += 2 * TL_VECTOR) {
-                TL_UNROLL for (int i = 0; i < 8; i++) store(spread + (2 * q + i) * TL_VECTOR, unpack(load(w + i % 2 * TL_VECTOR), i / 2));
+                TL_UNROLL
+                for (int i = 0; i < 8; i++)
+                    store(spread + (2 * q + i) * TL_VECTOR, unpack(load(w + i % 2 * TL_VECTOR), i / 2));
             }
             w = packed ? spread : w;
             if (rows == 1) multiply_rows(1, x, stride, w, count, before, pitch, narrow, sums);
             for (size_t r = 0; rows > 1 && r < (size_t)rows; r += ROWS) {
-                multiply_rows(ROWS, x + r * stride, stride, w, count, before + r * pitch, pitch, narrow, sums + r * NR * sum_bytes);
+                multiply_rows(ROWS, x + r * stride, stride, w, count, before + r * pitch, pitch, narrow,
+                              sums + r * NR * sum_bytes);
             }
         }
     }
@@ -130,11 +140,30 @@ static void multiply_wide(const tl_layer *layer, const tl_tile *tile, const void
 }
 
 const tl_kernel TL_NAME(tl_bytes_narrow) = {
-    .name = "u8i8_quads16_" TL_ISA_TEXT, .sums = TL_INT16, .mr = 64, .nr = NR, .lanes = STRIP, .mac_cost = 0.006f,
-    .fits = fits_narrow, .sizes = sizes, .pack = pack, .stage = tl_stage_patches, .multiply = multiply_narrow,
+    .name = "u8i8_quads16_" TL_ISA_TEXT,
+    .sums = TL_INT16,
+    .mr = 64,
+    .nr = NR,
+    .lanes = STRIP,
+    .mac_cost = 0.006f,
+    .fits = fits_narrow,
+    .sizes = sizes,
+    .pack = pack,
+    .stage = tl_stage_patches,
+    .multiply = multiply_narrow,
 };
 
 const tl_kernel TL_NAME(tl_bytes_wide) = {
-    .name = "u8i8_quads32_" TL_ISA_TEXT, .sums = TL_INT32, .mr = 96, .nr = NR, .lanes = STRIP, .merges = true, .mac_cost = 0.006f,
-    .fits = fits, .sizes = sizes, .pack = pack, .stage = tl_stage_patches, .multiply = multiply_wide,
+    .name = "u8i8_quads32_" TL_ISA_TEXT,
+    .sums = TL_INT32,
+    .mr = 96,
+    .nr = NR,
+    .lanes = STRIP,
+    .merges = true,
+    .mac_cost = 0.006f,
+    .fits = fits,
+    .sizes = sizes,
+    .pack = pack,
+    .stage = tl_stage_patches,
+    .multiply = multiply_wide,
 };

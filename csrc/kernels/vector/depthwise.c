@@ -5,8 +5,12 @@
 #define NR (8 * TL_VECTOR)
 #define AT_ONCE 4 /* vectors */
 
-static bool is_depthwise(const tl_layer *layer) { return layer->groups > 1 && layer->inputs == 1 && layer->outputs == 1; }
-static bool fits_codes(const tl_layer *layer) { return is_depthwise(layer) && !tl_is_float(layer->input.levels) && tl_fits_int16(layer); }
+static bool is_depthwise(const tl_layer *layer) {
+    return layer->groups > 1 && layer->inputs == 1 && layer->outputs == 1;
+}
+static bool fits_codes(const tl_layer *layer) {
+    return is_depthwise(layer) && !tl_is_float(layer->input.levels) && tl_fits_int16(layer);
+}
 static bool fits_floats(const tl_layer *layer) { return is_depthwise(layer) && tl_is_float(layer->input.levels); }
 
 static tl_kernel_sizes sizes(const tl_layer *layer) {
@@ -43,17 +47,20 @@ static void stage(const tl_layer *layer, const tl_tile *tile, const uint8_t *inp
 TL_INLINE void sum_taps(const int vectors, const bool floats, const uint8_t *const *taps, int count, size_t offset,
                         const uint8_t *w, size_t pitch, uint8_t *sums) {
     u8v total[AT_ONCE];
-    TL_UNROLL for (int v = 0; v < vectors; v++) total[v] = load(w + v * TL_VECTOR);
+    TL_UNROLL
+    for (int v = 0; v < vectors; v++) total[v] = load(w + v * TL_VECTOR);
     for (int tap = 0; tap < count; tap++) {
         const uint8_t *x = taps[tap] + offset;
         w += pitch;
-        TL_UNROLL for (int v = 0; v < vectors; v++) {
+        TL_UNROLL
+        for (int v = 0; v < vectors; v++) {
             u8v weights = load(w + v * TL_VECTOR);
             total[v] = floats ? (u8v)((f32v)total[v] + (f32v)load(x + v * TL_VECTOR) * (f32v)weights)
                               : (u8v)((u16v)total[v] + (u16v)load_widened(x + v * TL_VECTOR / 2) * (u16v)weights);
         }
     }
-    TL_UNROLL for (int v = 0; v < vectors; v++) store(sums + v * TL_VECTOR, total[v]);
+    TL_UNROLL
+    for (int v = 0; v < vectors; v++) store(sums + v * TL_VECTOR, total[v]);
 }
 
 TL_INLINE void multiply(const bool floats, const tl_layer *layer, const tl_tile *tile, const uint8_t *const *taps,
@@ -64,10 +71,12 @@ TL_INLINE void multiply(const bool floats, const tl_layer *layer, const tl_tile 
     for (int row = 0; row < rows; row++, taps += count, sums += NR * sum_bytes) {
         size_t c = 0;
         for (; c + AT_ONCE * lanes <= width; c += AT_ONCE * lanes) {
-            sum_taps(AT_ONCE, floats, taps, count, (first + c) * input_bytes, block + c * sum_bytes, width * sum_bytes, sums + c * sum_bytes);
+            sum_taps(AT_ONCE, floats, taps, count, (first + c) * input_bytes, block + c * sum_bytes, width * sum_bytes,
+                     sums + c * sum_bytes);
         }
         for (; c < width; c += lanes) {
-            sum_taps(1, floats, taps, count, (first + c) * input_bytes, block + c * sum_bytes, width * sum_bytes, sums + c * sum_bytes);
+            sum_taps(1, floats, taps, count, (first + c) * input_bytes, block + c * sum_bytes, width * sum_bytes,
+                     sums + c * sum_bytes);
         }
     }
 }
@@ -85,11 +94,31 @@ static void multiply_floats(const tl_layer *layer, const tl_tile *tile, const vo
 }
 
 const tl_kernel TL_NAME(tl_depthwise_codes) = {
-    .name = "u8i8_depthwise_" TL_ISA_TEXT, .sums = TL_INT16, .mr = 32, .nr = NR, .lanes = TL_VECTOR / 2, .depthwise = true, .mac_cost = 0.01f,
-    .fits = fits_codes, .sizes = sizes, .pack = pack_codes, .stage = stage, .multiply = multiply_codes,
+    .name = "u8i8_depthwise_" TL_ISA_TEXT,
+    .sums = TL_INT16,
+    .mr = 32,
+    .nr = NR,
+    .lanes = TL_VECTOR / 2,
+    .depthwise = true,
+    .mac_cost = 0.01f,
+    .fits = fits_codes,
+    .sizes = sizes,
+    .pack = pack_codes,
+    .stage = stage,
+    .multiply = multiply_codes,
 };
 
 const tl_kernel TL_NAME(tl_depthwise_floats) = {
-    .name = "f32_depthwise_" TL_ISA_TEXT, .sums = TL_FLOAT, .mr = 16, .nr = NR, .lanes = TL_VECTOR / 4, .depthwise = true, .mac_cost = 0.02f,
-    .fits = fits_floats, .sizes = sizes, .pack = pack_floats, .stage = stage, .multiply = multiply_floats,
+    .name = "f32_depthwise_" TL_ISA_TEXT,
+    .sums = TL_FLOAT,
+    .mr = 16,
+    .nr = NR,
+    .lanes = TL_VECTOR / 4,
+    .depthwise = true,
+    .mac_cost = 0.02f,
+    .fits = fits_floats,
+    .sizes = sizes,
+    .pack = pack_floats,
+    .stage = stage,
+    .multiply = multiply_floats,
 };

@@ -40,18 +40,21 @@ TL_INLINE f32v next_weights(u32v *words) {
     return weights;
 }
 
-TL_INLINE void multiply_rows(const int rows, const bool fused, const float *x, size_t stride, const uint8_t *w, int count,
-                             float *sums) {
+TL_INLINE void multiply_rows(const int rows, const bool fused, const float *x, size_t stride, const uint8_t *w,
+                             int count, float *sums) {
     f32v total[ROWS][2];
-    TL_UNROLL for (int i = 0; i < 2 * rows; i++) total[i / 2][i % 2] = (f32v)load(sums + i / 2 * NR + i % 2 * STRIP / 2);
+    TL_UNROLL
+    for (int i = 0; i < 2 * rows; i++) total[i / 2][i % 2] = (f32v)load(sums + i / 2 * NR + i % 2 * STRIP / 2);
     for (const float *end = x + count; x < end; x++, w += 2 * TL_VECTOR) {
-        TL_UNROLL for (int i = 0; i < 2 * rows; i++) {
+        TL_UNROLL
+        for (int i = 0; i < 2 * rows; i++) {
             f32v input = (f32v)load_repeated(x + (size_t)(i / 2) * stride), weights = (f32v)load(w + i % 2 * TL_VECTOR);
             f32v *sum = &total[i / 2][i % 2];
             *sum = fused ? fused_add(*sum, input, weights) : *sum + input * weights;
         }
     }
-    TL_UNROLL for (int i = 0; i < 2 * rows; i++) store(sums + i / 2 * NR + i % 2 * STRIP / 2, (u8v)total[i / 2][i % 2]);
+    TL_UNROLL
+    for (int i = 0; i < 2 * rows; i++) store(sums + i / 2 * NR + i % 2 * STRIP / 2, (u8v)total[i / 2][i % 2]);
 }
 
 /* A lone row uses each weight once, so spreading them out first would only add stores. */
@@ -71,12 +74,14 @@ static void multiply_packed_row(const float *x, const uint8_t *w, int depth, flo
 static void spread_out(const uint8_t *w, int count, uint8_t *spread) {
     for (int i = 0; i < 2 * tl_divide_up(count, 16); i++) {
         u32v words = (u32v)load(w + i * TL_VECTOR);
-        TL_UNROLL for (int k = 0; k < 16; k++) store(spread + (i / 2 * 32 + 2 * k + i % 2) * TL_VECTOR, (u8v)next_weights(&words));
+        TL_UNROLL
+        for (int k = 0; k < 16; k++)
+            store(spread + (i / 2 * 32 + 2 * k + i % 2) * TL_VECTOR, (u8v)next_weights(&words));
     }
 }
 
-static void multiply(const tl_layer *layer, const tl_tile *tile, const void *panel, const uint8_t *block, void *tile_sums,
-                     void *spread) {
+static void multiply(const tl_layer *layer, const tl_tile *tile, const void *panel, const uint8_t *block,
+                     void *tile_sums, void *spread) {
     const size_t stride = tl_patch_bytes(layer) / sizeof(float), rows = (size_t)tile->rows;
     float *sums = memset(tile_sums, 0, (size_t)tl_round_up(tile->rows, ROWS) * NR * sizeof(float));
     for (int c = 0; c < tile->channels; c += STRIP, block += STRIP * layer->channel_bytes, sums += STRIP) {
@@ -93,7 +98,8 @@ static void multiply(const tl_layer *layer, const tl_tile *tile, const void *pan
                 if (is_packed(layer)) {
                     multiply_rows(ROWS, true, x + r * stride, stride, spread, count, sums + r * NR);
                 } else {
-                    multiply_rows(ROWS, false, x + r * stride, stride, block + (size_t)done * 2 * TL_VECTOR, count, sums + r * NR);
+                    multiply_rows(ROWS, false, x + r * stride, stride, block + (size_t)done * 2 * TL_VECTOR, count,
+                                  sums + r * NR);
                 }
             }
         }
@@ -108,6 +114,15 @@ static void stage(const tl_layer *layer, const tl_tile *tile, const uint8_t *inp
 }
 
 const tl_kernel TL_NAME(tl_floats) = {
-    .name = "f32_strips_" TL_ISA_TEXT, .sums = TL_FLOAT, .mr = 32, .nr = NR, .lanes = STRIP, .mac_cost = 0.025f,
-    .fits = fits, .sizes = sizes, .pack = pack, .stage = stage, .multiply = multiply,
+    .name = "f32_strips_" TL_ISA_TEXT,
+    .sums = TL_FLOAT,
+    .mr = 32,
+    .nr = NR,
+    .lanes = STRIP,
+    .mac_cost = 0.025f,
+    .fits = fits,
+    .sizes = sizes,
+    .pack = pack,
+    .stage = stage,
+    .multiply = multiply,
 };

@@ -22,14 +22,18 @@ TL_INLINE void widen(u8v sums, int shift, const int16_t *before, int16_t *after)
 
 /* One chunk, for `pairs` pairs of pixels by `vectors` vectors of channels. Rows of `before` lie `pitch` apart. */
 TL_INLINE void multiply_chunk(const int pairs, const int vectors, const int shift, const uint8_t *tables,
-                              const uint16_t *slots, size_t stride, int count, const uint8_t *indices, const int16_t *before, int pitch,
-                              int16_t *after) {
+                              const uint16_t *slots, size_t stride, int count, const uint8_t *indices,
+                              const int16_t *before, int pitch, int16_t *after) {
     u8v both[VECTORS] = {{0}}, high[VECTORS] = {{0}};
     for (const uint16_t *end = slots + count; slots < end; slots += 3, indices += 3 * vectors * TL_VECTOR) {
-        TL_UNROLL for (int p = 0; p < pairs; p++) {
+        TL_UNROLL
+        for (int p = 0; p < pairs; p++) {
             u8v table[3];
-            TL_UNROLL for (int i = 0; i < 3; i++) table[i] = load_table(tables + 8 * (size_t)slots[(size_t)p * stride + (size_t)i]);
-            TL_UNROLL for (int v = 0; v < vectors; v++) {
+            TL_UNROLL
+            for (int i = 0; i < 3; i++)
+                table[i] = load_table(tables + 8 * (size_t)slots[(size_t)p * stride + (size_t)i]);
+            TL_UNROLL
+            for (int v = 0; v < vectors; v++) {
                 u8v round = look_up(table[0], load(indices + v * TL_VECTOR)) +
                             look_up(table[1], load(indices + (vectors + v) * TL_VECTOR)) +
                             look_up(table[2], load(indices + (2 * vectors + v) * TL_VECTOR));
@@ -38,7 +42,8 @@ TL_INLINE void multiply_chunk(const int pairs, const int vectors, const int shif
             }
         }
     }
-    TL_UNROLL for (int i = 0; i < pairs * vectors; i++) {
+    TL_UNROLL
+    for (int i = 0; i < pairs * vectors; i++) {
         /* What leaked into an even byte of `high` is 16 * sum(a) of the odd byte, whose low nibble `both` has. */
         u8v second = TL_SHIFT_LEAKS ? high[i] - (u8v)((u16v)both[i] >> 4 & 0x00F0) : high[i];
         u8v first = both[i] - (u8v)((u16v)second << 4 & 0xF0F0);
@@ -53,14 +58,17 @@ TL_INLINE void multiply_row(const int vectors, const int shift, const uint8_t *t
                             const uint8_t *packed, const int16_t *before, int16_t *after) {
     u8v sums[VECTORS] = {{0}};
     for (int i = 0; i < count; i += 2, packed += vectors * TL_VECTOR) {
-        u8v even = load_table(tables + 8 * (size_t)slots[i]) & 15, odd = load_table(tables + 8 * (size_t)slots[i + 1]) & 15;
-        TL_UNROLL for (int v = 0; v < vectors; v++) {
+        u8v even = load_table(tables + 8 * (size_t)slots[i]) & 15,
+            odd = load_table(tables + 8 * (size_t)slots[i + 1]) & 15;
+        TL_UNROLL
+        for (int v = 0; v < vectors; v++) {
             u8v indices = load(packed + v * TL_VECTOR);
             if (v * TL_VECTOR % 64 == 0) __builtin_prefetch(packed + v * TL_VECTOR + 2048);
             sums[v] += look_up(even, indices & 15) + look_up(odd, high_nibbles(indices) & 15);
         }
     }
-    TL_UNROLL for (int v = 0; v < vectors; v++) widen(sums[v], shift, before + v * TL_VECTOR, after + v * TL_VECTOR);
+    TL_UNROLL
+    for (int v = 0; v < vectors; v++) widen(sums[v], shift, before + v * TL_VECTOR, after + v * TL_VECTOR);
 }
 
 TL_INLINE void multiply_block(const int vectors, const int shift, const uint8_t *tables, int lookups, int rows,
@@ -68,7 +76,7 @@ TL_INLINE void multiply_block(const int vectors, const int shift, const uint8_t 
     const int width = vectors * TL_VECTOR, pairs = tl_divide_up(rows, 2);
     const int chunk = tl_round_up(tl_divide_up(lookups, tl_divide_up(lookups, MAX_CHUNK)), 6);
     const size_t stride = slots_of(lookups);
-    const int at_once = vectors == 1 ? 2 : 1; /* one vector of channels alone is too little work for a table load */
+    const int at_once = VECTORS / vectors; /* pairs, so that a narrow block keeps all accumulators busy too */
     const int16_t *before = (const int16_t *)block;
     const uint8_t *packed = block + 2 * width;
 
@@ -80,7 +88,8 @@ TL_INLINE void multiply_block(const int vectors, const int shift, const uint8_t 
             continue;
         }
         for (int i = 0; i < count; i += 2, packed += width) {
-            TL_UNROLL for (int v = 0; v < width; v += TL_VECTOR) {
+            TL_UNROLL
+            for (int v = 0; v < width; v += TL_VECTOR) {
                 u8v two = load(packed + v);
                 store(indices + i * width + v, two & 15);
                 store(indices + (i + 1) * width + v, high_nibbles(two) & 15);
@@ -90,13 +99,15 @@ TL_INLINE void multiply_block(const int vectors, const int shift, const uint8_t 
         const uint8_t *ahead = packed;
         for (; p + at_once <= pairs; p += at_once) {
             for (int line = 0; line < lines; line++, ahead += 64) __builtin_prefetch(ahead, 0, 2);
-            TL_UNROLL for (int i = 0; i < MAX_CHUNK + 32; i += 32) __builtin_prefetch(slots + (size_t)(p + at_once < pairs ? p + at_once : 0) * stride + i);
-            multiply_chunk(at_once, vectors, shift, tables, slots + (size_t)p * stride, stride, count, indices, before + 2 * p * pitch, pitch,
-                           sums + 2 * p * NR);
+            TL_UNROLL
+            for (int i = 0; i < MAX_CHUNK + 32; i += 32)
+                __builtin_prefetch(slots + (size_t)(p + at_once < pairs ? p + at_once : 0) * stride + i);
+            multiply_chunk(at_once, vectors, shift, tables, slots + (size_t)p * stride, stride, count, indices,
+                           before + 2 * p * pitch, pitch, sums + 2 * p * NR);
         }
-        if (at_once > 1 && p < pairs) {
-            multiply_chunk(1, vectors, shift, tables, slots + (size_t)p * stride, stride, count, indices, before + 2 * p * pitch, pitch,
-                           sums + 2 * p * NR);
+        for (; at_once > 1 && p < pairs; p++) {
+            multiply_chunk(1, vectors, shift, tables, slots + (size_t)p * stride, stride, count, indices,
+                           before + 2 * p * pitch, pitch, sums + 2 * p * NR);
         }
     }
 }

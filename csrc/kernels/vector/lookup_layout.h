@@ -9,7 +9,7 @@
 
 #define VECTORS 4
 #define NR (VECTORS * TL_VECTOR)
-#define MAX_CHUNK 60 /* lookups; a multiple of 6, for whole rounds and whole bytes */
+#define MAX_CHUNK 60            /* lookups; a multiple of 6, for whole rounds and whole bytes */
 #define ENCODED (TL_VECTOR / 2) /* offsets in a vector */
 #define GATHER_BYTES 8192
 
@@ -17,13 +17,17 @@
 typedef u16v encoder(const uint8_t *first, const uint8_t *second);
 
 /* `per_lookup` is the number of weights in an index. */
-TL_INLINE int lookups_of(const tl_layer *layer, int per_lookup) { return tl_round_up(tl_divide_up(layer->depth, per_lookup), 6); }
+TL_INLINE int lookups_of(const tl_layer *layer, int per_lookup) {
+    return tl_round_up(tl_divide_up(layer->depth, per_lookup), 6);
+}
 
 /* The length of a panel's row, with room for the vector that encoding overruns it by. */
 TL_INLINE size_t slots_of(int lookups) { return (size_t)tl_round_up(lookups + ENCODED, ENCODED); }
 
 /* Patches are gathered a few at a time. Read at once, a short one would wait for its own scattered stores. */
-TL_INLINE int gathered_rows(const tl_layer *layer) { return tl_max(2, (int)(GATHER_BYTES / tl_patch_bytes(layer)) & ~1); }
+TL_INLINE int gathered_rows(const tl_layer *layer) {
+    return tl_max(2, (int)(GATHER_BYTES / tl_patch_bytes(layer)) & ~1);
+}
 
 TL_INLINE tl_kernel_sizes lookup_sizes(const tl_layer *layer, int per_lookup, size_t tables) {
     int lookups = lookups_of(layer, per_lookup);
@@ -46,11 +50,14 @@ TL_INLINE uint8_t *indices_of(uint8_t *block, int index, int width) {
 TL_INLINE void set_start(uint8_t *block, int index, int start) { ((uint16_t *)block)[index] = (uint16_t)start; }
 
 /* Encodes `count` lookups, and up to a vector more of whatever follows them. */
-TL_INLINE void encode_run(const uint8_t *first, const uint8_t *second, int count, uint16_t *slots, int per_lookup, encoder *encode) {
-    for (int i = 0; i < count; i += ENCODED) store(slots + i, (u8v)encode(first + i * per_lookup, second + i * per_lookup));
+TL_INLINE void encode_run(const uint8_t *first, const uint8_t *second, int count, uint16_t *slots, int per_lookup,
+                          encoder *encode) {
+    for (int i = 0; i < count; i += ENCODED)
+        store(slots + i, (u8v)encode(first + i * per_lookup, second + i * per_lookup));
 }
 
-TL_INLINE void stage_gathered(const tl_layer *layer, const tl_tile *tile, const uint8_t *input, uint16_t *slots, uint8_t *patches, int per_lookup, encoder *encode) {
+TL_INLINE void stage_gathered(const tl_layer *layer, const tl_tile *tile, const uint8_t *input, uint16_t *slots,
+                              uint8_t *patches, int per_lookup, encoder *encode) {
     const int lookups = lookups_of(layer, per_lookup), used = tl_divide_up(layer->depth, per_lookup);
     const size_t stride = tl_patch_bytes(layer);
     tl_walk walk = tl_walk_tile(layer, tile);
@@ -65,7 +72,8 @@ TL_INLINE void stage_gathered(const tl_layer *layer, const tl_tile *tile, const 
     }
 }
 
-TL_INLINE void stage_in_place(const tl_layer *layer, const tl_tile *tile, const uint8_t *input, uint16_t *panel, int per_lookup, encoder *encode) {
+TL_INLINE void stage_in_place(const tl_layer *layer, const tl_tile *tile, const uint8_t *input, uint16_t *panel,
+                              int per_lookup, encoder *encode) {
     const int lookups = lookups_of(layer, per_lookup), run = layer->inputs / per_lookup, rows = tile->rows;
     const int height = layer->window.height, width = layer->window.width;
     const bool solid = tl_has_solid_rows(layer);
@@ -78,7 +86,8 @@ TL_INLINE void stage_in_place(const tl_layer *layer, const tl_tile *tile, const 
         uint16_t *slots = panel;
         for (int ky = 0; ky < height; ky++) {
             for (int kx = 0; kx < width; kx += taps, slots += taps * run) {
-                encode_run(tl_tap(&walk, a, ky, kx, input, zeros), tl_tap(&walk, b, ky, kx, input, zeros), taps * run, slots, per_lookup, encode);
+                encode_run(tl_tap(&walk, a, ky, kx, input, zeros), tl_tap(&walk, b, ky, kx, input, zeros), taps * run,
+                           slots, per_lookup, encode);
             }
         }
         store(slots, (u8v){0});
@@ -86,7 +95,8 @@ TL_INLINE void stage_in_place(const tl_layer *layer, const tl_tile *tile, const 
 }
 
 /* Activations are encoded where they lie, unless a lookup would straddle two taps or a read would pass the slack. */
-TL_INLINE void lookup_stage(const tl_layer *layer, const tl_tile *tile, const uint8_t *input, uint16_t *panel, uint8_t *spare, int per_lookup, encoder *encode) {
+TL_INLINE void lookup_stage(const tl_layer *layer, const tl_tile *tile, const uint8_t *input, uint16_t *panel,
+                            uint8_t *spare, int per_lookup, encoder *encode) {
     const int read = ENCODED * per_lookup;
     if (layer->inputs % (read <= TL_SLACK ? per_lookup : read) == 0) {
         stage_in_place(layer, tile, input, panel, per_lookup, encode);

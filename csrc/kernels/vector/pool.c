@@ -10,8 +10,8 @@ TL_INLINE u8v larger_floats(u8v best, u8v x) {
 }
 
 /* `from` is the first tap inside the map, and `rows` by `columns` of them are. */
-TL_INLINE void pool_pixel(const bool floats, const int rows, const int columns, const tl_walk *walk, const uint8_t *from,
-                          const uint8_t *flips, uint8_t *to) {
+TL_INLINE void pool_pixel(const bool floats, const int rows, const int columns, const tl_walk *walk,
+                          const uint8_t *from, const uint8_t *flips, uint8_t *to) {
     for (ptrdiff_t i = 0; i < walk->pixel; i += TL_VECTOR) {
         const u8v flip = floats ? (u8v){0} : load(flips + i);
         u8v best = floats ? (u8v)((f32v){0} - INFINITY) : (u8v){0};

@@ -13,11 +13,14 @@ static bool fits(const tl_layer *layer) {
 static tl_kernel_sizes sizes(const tl_layer *layer) { return lookup_sizes(layer, PER_LOOKUP, 81); }
 
 /* A pair's number is first + 3 * second, each counted from 0. */
-static int entry(int inputs, int weights) { return (inputs % 3 - 1) * (weights % 3 - 1) + (inputs / 3 - 1) * (weights / 3 - 1) + 2; }
+static int entry(int inputs, int weights) {
+    return (inputs % 3 - 1) * (weights % 3 - 1) + (inputs / 3 - 1) * (weights / 3 - 1) + 2;
+}
 
 static void fill_table(const tl_layer *layer) {
     for (int table = 0; table < 81; table++) {
-        for (int w = 0; w < 9; w++) layer->table[16 * table + w] = (uint8_t)(entry(table % 9, w) + 16 * entry(table / 9, w));
+        for (int w = 0; w < 9; w++)
+            layer->table[16 * table + w] = (uint8_t)(entry(table % 9, w) + 16 * entry(table / 9, w));
     }
 }
 
@@ -26,7 +29,8 @@ static void pack(const tl_layer *layer, const void *filter, int index, int width
     int lookups = lookups_of(layer, PER_LOOKUP);
     uint8_t *to = indices_of(block, index, width);
     set_start(block, index, (1 + layer->input.levels.low) * tl_filter_sum(w, layer->depth) - 2 * lookups);
-    for (int i = 0; i < lookups; i += 2, w += 4, to += width) *to = (uint8_t)(w[0] + 3 * w[1] + 4 + 16 * (w[2] + 3 * w[3] + 4));
+    for (int i = 0; i < lookups; i += 2, w += 4, to += width)
+        *to = (uint8_t)(w[0] + 3 * w[1] + 4 + 16 * (w[2] + 3 * w[3] + 4));
 }
 
 TL_INLINE u16v encode(const uint8_t *first, const uint8_t *second) {
@@ -44,6 +48,17 @@ static void multiply(const tl_layer *layer, const tl_tile *tile, const void *pan
 }
 
 const tl_kernel TL_NAME(tl_ternary) = {
-    .name = "t2t2_lookup_" TL_ISA_TEXT, .sums = TL_INT16, .mr = 128, .nr = NR, .lanes = TL_VECTOR, .merges = true, .mac_cost = 0.002f,
-    .fits = fits, .sizes = sizes, .fill_table = fill_table, .pack = pack, .stage = stage, .multiply = multiply,
+    .name = "t2t2_lookup_" TL_ISA_TEXT,
+    .sums = TL_INT16,
+    .mr = 128,
+    .nr = NR,
+    .lanes = TL_VECTOR,
+    .merges = true,
+    .mac_cost = 0.002f,
+    .fits = fits,
+    .sizes = sizes,
+    .fill_table = fill_table,
+    .pack = pack,
+    .stage = stage,
+    .multiply = multiply,
 };

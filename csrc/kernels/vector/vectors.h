@@ -20,7 +20,8 @@
 #include <string.h>
 
 #define TL_INLINE static inline __attribute__((always_inline))
-#ifdef __clang__ /* which takes GCC's form as a partial unrolling, done before inlining has made the count a constant */
+#ifdef __clang__ /* which takes GCC's form as a partial unrolling, done before inlining has made the count a constant \
+                  */
 #define TL_UNROLL _Pragma("clang loop unroll(full)")
 #else
 #define TL_UNROLL _Pragma("GCC unroll 16")
@@ -49,7 +50,8 @@ TL_INLINE void store_up_to(uint8_t *to, u8v x, size_t bytes) {
     uint8_t whole[TL_VECTOR];
     size_t done = 0;
     store(whole, x);
-    TL_UNROLL for (size_t piece = TL_VECTOR / 2; piece > 0; piece /= 2) {
+    TL_UNROLL
+    for (size_t piece = TL_VECTOR / 2; piece > 0; piece /= 2) {
         if (bytes & piece) memcpy(to + done, whole + done, piece);
         done += bytes & piece;
     }

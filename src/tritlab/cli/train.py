@@ -38,6 +38,12 @@ def train(
 
     try:
         result = run.train(name, resolved, folder, resume, show)
+    except KeyboardInterrupt:
+        if folder.checkpoint.exists():
+            bar.console.print(
+                f"interrupted. To go on, repeat the command with --resume --out {folder.path}", soft_wrap=True
+            )
+        raise
     finally:
         if bar.live.is_started:
             bar.stop()

@@ -13,7 +13,7 @@ def read_inputs(path: Path, shape: tuple[int, ...], white: float) -> np.ndarray:
     """Read a NumPy file, an IDX file or an image. Arrays keep their values; an image's run from 0 to `white`."""
     if path.suffix.lower() in (".npy", ".npz"):
         arrays = read_numpy(path)
-        names: list[str] = [name for name in ("x", "x_test") if name in arrays][:1] or list(arrays)
+        names = sorted(arrays.keys() & {"x", "x_test"})[:1] or list(arrays)
         if len(names) != 1:
             raise InputError(f"{path} needs one array, or one named x, but holds: {', '.join(arrays)}.")
         return as_batch(arrays[names[0]], shape, str(path))

@@ -22,6 +22,17 @@ _PARTS = {"levels": Levels, "weights": Weights, "window": Window, "preprocessing
 
 def dumps(graph: Graph) -> bytes:
     """Return the bytes of a graph's file."""
+    contents = encode(graph)
+    return store.dumps(KIND, contents.version, contents.body, contents.tensors)
+
+
+def load(path: store.StrPath) -> Graph:
+    """Read a graph's file."""
+    return decode(store.load(path, KIND, VERSION), str(path))
+
+
+def encode(graph: Graph) -> store.Contents:
+    """Return a graph as plain data and arrays."""
     tensors: dict[str, np.ndarray] = {}
     nodes = [
         {
@@ -38,20 +49,19 @@ def dumps(graph: Graph) -> bytes:
         "preprocessing": _encode(graph.preprocessing, "preprocessing", tensors),
         "nodes": nodes,
     }
-    return store.dumps(KIND, VERSION, body, tensors)
+    return store.Contents(VERSION, body, tensors)
 
 
-def load(path: store.StrPath) -> Graph:
-    """Read a graph, and validate every shape and index in it."""
-    contents = store.load(path, KIND, VERSION)
+def decode(contents: store.Contents, source: str) -> Graph:
+    """Rebuild a graph, and validate every shape and index in it."""
     try:
         body = dict(contents.body)
         nodes = tuple(_decode_node(entry, contents.tensors) for entry in body.pop("nodes"))
         return _build(Graph, body, contents.tensors, nodes=nodes)
     except InvalidGraphError as error:
-        raise FileError(f"{path} is not a valid program: {error}.") from error
+        raise FileError(f"{source} is not a valid program: {error}.") from error
     except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
-        raise FileError(f"{path} is not a valid program: its graph is malformed ({error!r:.200}).") from error
+        raise FileError(f"{source} is not a valid program: its graph is malformed ({error!r:.200}).") from error
 
 
 def _encode(value: Any, key: str, tensors: dict[str, np.ndarray]) -> Any:
@@ -71,10 +81,10 @@ def _decode_node(entry: dict[str, Any], tensors: dict[str, np.ndarray]) -> Node:
 
 
 def _build(cls: Any, entry: dict[str, Any], tensors: dict[str, np.ndarray], **known: Any) -> Any:
-    def decode(key: str, value: Any) -> Any:
+    def part(key: str, value: Any) -> Any:
         if isinstance(value, dict):
             return _build(_PARTS[key], value, tensors) if key in _PARTS else tensors[value["tensor"]]
         check(key not in _PARTS or value is None, f"its {key} entry is malformed")
         return tuple(value) if isinstance(value, list) else value
 
-    return cls(**{key: decode(key, value) for key, value in entry.items()}, **known)
+    return cls(**{key: part(key, value) for key, value in entry.items()}, **known)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -96,8 +96,12 @@ class Program:
         """Write the program as a `.trit` file, atomically."""
         store.write_atomic(path, file.dumps(self._graph))
 
-    def __reduce__(self) -> tuple[Callable[[Graph], Program], tuple[Graph]]:
-        return Program, (self._graph,)
+    # A pickle holds the file's versioned contents, so that it outlives changes to the classes.
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(file.encode(self._graph))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Program.__init__(self, file.decode(store.Contents(**state), "the pickle"))
 
     def __repr__(self) -> str:
         shapes = f"{self._input_shape} -> {self._output_shape}"
