@@ -2,13 +2,14 @@
 
     python benchmarks/speed.py [--chart docs/images/speed.png] [--json results.json]
 
-It needs the `bench` extra and a quiet machine, and takes about a quarter of an hour.
+It needs the `bench` extra and a quiet machine, and takes about 15 minutes.
 """
 
 import argparse
 import json
 import statistics
 import tempfile
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -25,7 +26,7 @@ from tritlab.lab.folder import RunFolder
 from tritlab.report import PALETTE, plot_style
 from tritlab.runtime import Program, load
 
-ALL_PEERS = Settings.of(batches=None, threads=[1, 2], peers=None, rounds=5, backend=None)
+ALL_PEERS = Settings.of(batches=None, threads=[1, 2], peers=None, rounds=9, backend=None)
 INT8_PEERS = replace(ALL_PEERS, threads=[1], peers=[peer for peer in ALL_PEERS.peers if peer.file == "int8"])
 MAIN = {"VGG": "vgg", "AlexNet": "alexnet"}
 VARIANTS = {
@@ -69,16 +70,19 @@ def print_engines(name: str, result: dict[str, Any]) -> None:
     table([name, *cases, "file", "load", "memory"], rows)
 
 
+def speed_up(before: Callable[[], object], after: Callable[[], object]) -> float:
+    """Return the median over 40 pairs of adjacent turns, which a machine's slow drift does not disturb."""
+    turns = (interleave({0: before, 1: after}, 1, 0, lambda: None) for _ in range(40))
+    return statistics.median(statistics.median(times[0]) / statistics.median(times[1]) for times in turns)
+
+
 def against_itself(ternary: Program, binary: Program) -> list[str]:
-    """Return the speed-ups of binary and of a second thread. Each is the median over pairs of adjacent turns."""
+    """Return the speed-ups of binary, and of a second thread, at both batch sizes."""
     cells = []
     for other in partial(binary.run, threads=1), partial(ternary.run, threads=2):
         for batch in 1, 64:
             x = sample_input(ternary, batch)
-            calls = {"one": partial(ternary.run, x, threads=1), "other": partial(other, x)}
-            turns = (interleave(calls, 1, 0, lambda: None) for _ in range(25))
-            ratios = [statistics.median(times["one"]) / statistics.median(times["other"]) for times in turns]
-            cells.append(f"{statistics.median(ratios):.2f}×")
+            cells.append(f"{speed_up(partial(ternary.run, x, threads=1), partial(other, x)):.2f}×")
     return cells
 
 

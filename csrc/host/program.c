@@ -158,7 +158,7 @@ static size_t pass_length(const batch_job *batch, size_t left) {
     size_t longest = (size_t)batch->program->pass_images;
     size_t fair =
         batch->runners > 1 ? divide_up(left, 2 * (size_t)batch->runners) : divide_up(left, divide_up(left, longest));
-    return smaller(smaller(longest, left), fair + fair % 2);
+    return smaller(smaller(longest, left), fair > 1 ? fair + fair % 2 : 1);
 }
 
 static void run_passes(void *context, int piece, int thread) {

@@ -47,6 +47,8 @@ def write_atomic(path: StrPath, data: bytes) -> None:
     """Write `data` so that `path` holds either what it held before or all of `data`, whatever interrupts."""
     with file_errors("write", path):
         target = Path(os.path.realpath(path))
+        if target.exists() and not target.is_file():  # replacing it would remove a device or a pipe
+            raise FileError(f"cannot write {path}: it is not an ordinary file.")
         draft = target.parent / f".{secrets.token_hex(6)}.tmp"
         try:
             with draft.open("xb") as file:

@@ -96,3 +96,8 @@ def test_one_picture_saved_in_many_ways_is_one_input(tmp_path):
     for path in tmp_path.iterdir():
         np.testing.assert_allclose(read_inputs(path, (1, 2, 3), 5)[0, 0], pixels / 51, rtol=1e-6, err_msg=path.name)
     assert read_inputs(tmp_path / "grey.png", (3, 5, 7), 255).shape == (1, 3, 5, 7)
+
+
+@pytest.mark.parametrize(("brightest", "white"), [(0.9, 1), (16, 16), (200, 255), (4095, 4095)])
+def test_white_follows_the_data(brightest, white):
+    assert sets.white(np.array([0, brightest])) == white

@@ -146,3 +146,15 @@ def test_a_failed_write_keeps_the_old_file(path, monkeypatch):
         Program(graphs.random_case(0)[0]).save(path)
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_saving_follows_a_link_and_replaces_only_ordinary_files(path):
+    program, link, pipe = Program(graphs.random_case(0)[0]), path.with_name("link"), path.with_name("pipe")
+    link.symlink_to(path)
+    program.save(link)
+    assert link.is_symlink()
+    assert tritlab.load(path).input_shape == program.input_shape
+    os.mkfifo(pipe)
+    for target in pipe, path.parent:
+        with pytest.raises(tritlab.Error, match="not an ordinary file"):
+            program.save(target)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from tritlab.data.arrays import read_idx, read_numpy
-from tritlab.errors import FileError, InputError, unknown
+from tritlab.errors import FileError, InputError
 
 NAMES = ("digits", "fashion-mnist")
 
@@ -58,11 +58,10 @@ def load(source: str | Path, part: str) -> Split:
     raise InputError(f"{path} needs the arrays x_{part} and y_{part}, but holds: {', '.join(arrays)}.")
 
 
-def white(name: str) -> float:
-    """Return the value of a white pixel in a named set."""
-    if name not in NAMES:
-        raise unknown("data set", name, NAMES)
-    return 16.0 if name == "digits" else 255.0
+def white(x: np.ndarray) -> float:
+    """Return the value of a white pixel in a set: the first of the usual scales that holds all of its values."""
+    brightest = float(x.max())
+    return next((scale for scale in (1.0, 16.0, 255.0) if brightest <= scale), brightest)
 
 
 def _digits(part: str) -> Split:

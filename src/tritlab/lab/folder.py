@@ -48,7 +48,9 @@ class RunFolder:
                 if file.exists():
                     raise FileError(f"the run would overwrite {file}. Choose another --out.")
 
-    def create(self) -> None:
+    def claim(self, resume: bool) -> None:
+        """Make the folder, just before the first write: another run may have taken it since this one began."""
+        self.check_free(resume)
         with file_errors("create", self.path):
             self.path.mkdir(parents=True, exist_ok=True)
 

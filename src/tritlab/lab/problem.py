@@ -46,8 +46,7 @@ def load_problem(recipe: Recipe) -> Problem:
     held = round(recipe.data.validation * len(train))
     if len(train) - held < 2:
         raise InputError(f"training needs two or more inputs, and data.validation leaves {len(train) - held}.")
-    white = sets.white(recipe.data.name) if recipe.data.name else 255.0
-    return Problem(train.take(order[held:]), train.take(order[:held]), test, classes, white)
+    return Problem(train.take(order[held:]), train.take(order[:held]), test, classes, sets.white(train.x))
 
 
 def as_tensor(x: np.ndarray) -> Tensor:

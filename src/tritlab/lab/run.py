@@ -29,7 +29,6 @@ OnProgress = Callable[[int, int, str], None]
 
 def train(name: str, recipe: Recipe, folder: RunFolder, resume: bool, on_progress: OnProgress) -> dict[str, Any]:
     """Carry a recipe out, and return what `result.json` holds. Resuming a finished run only reads that."""
-    folder.check_free(resume)
     saved = checkpoint.read(folder.checkpoint, recipe) if resume and folder.checkpoint.exists() else None
     if saved and folder.result.exists():
         return _read_result(folder)
@@ -37,7 +36,7 @@ def train(name: str, recipe: Recipe, folder: RunFolder, resume: bool, on_progres
     trainer = Trainer(build_model(recipe, problem), recipe, problem)
     if saved:
         checkpoint.restore(trainer, saved)
-    folder.create()
+    folder.claim(resume=saved is not None)
     checkpoint.save(folder.checkpoint, trainer, recipe)
     store.write_atomic(folder.recipe, recipe.to_toml().encode())
 
