@@ -29,6 +29,8 @@ file(GLOB scalar_kernels CONFIGURE_DEPENDS csrc/kernels/scalar/*.c)
 file(GLOB vector_kernels CONFIGURE_DEPENDS csrc/kernels/vector/*.c)
 file(GLOB host CONFIGURE_DEPENDS csrc/host/*.c)
 
+set_source_files_properties(csrc/kernels/scalar/pointwise.c PROPERTIES COMPILE_OPTIONS -funroll-loops)
+
 add_library(tritlab_core OBJECT ${core} ${scalar_kernels})
 set_target_properties(tritlab_core PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
 target_compile_options(tritlab_core PRIVATE -Wpedantic)

@@ -9,7 +9,9 @@ import argparse
 import json
 import statistics
 import tempfile
+import timeit
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -76,14 +78,25 @@ def speed_up(before: Callable[[], object], after: Callable[[], object]) -> float
     return statistics.median(statistics.median(times[0]) / statistics.median(times[1]) for times in turns)
 
 
+def two_cores(program: Program) -> float:
+    """Return the most that a second thread could give on this machine: two callers that share nothing, against one."""
+    x = sample_input(program, 64)
+
+    def rate(_: object = None) -> float:
+        return 1 / timeit.timeit(partial(program.run, x, threads=1), number=1)
+
+    with ThreadPoolExecutor(2) as pool:
+        return statistics.median(sum(pool.map(rate, range(2))) / rate() for _ in range(40))
+
+
 def against_itself(ternary: Program, binary: Program) -> list[str]:
-    """Return the speed-ups of binary, and of a second thread, at both batch sizes."""
+    """Return the speed-ups of binary, and of a second thread, at both batch sizes; then that of two callers."""
     cells = []
     for other in partial(binary.run, threads=1), partial(ternary.run, threads=2):
         for batch in 1, 64:
             x = sample_input(ternary, batch)
             cells.append(f"{speed_up(partial(ternary.run, x, threads=1), partial(other, x)):.2f}×")
-    return cells
+    return [*cells, f"{two_cores(ternary):.2f}×"]
 
 
 def digits() -> Program:
@@ -122,7 +135,10 @@ def main() -> None:
         results[name] = measure(ternary, ALL_PEERS)
         print_engines(name, results[name])
         own.append([name, *against_itself(ternary, binary)])
-    table(["speed-up", "binary, batch 1", "binary, batch 64", "2 threads, batch 1", "2 threads, batch 64"], own)
+    table(
+        ["speed-up", "binary, batch 1", "binary, batch 64", "2 threads, batch 1", "2 threads, batch 64", "2 callers"],
+        own,
+    )
 
     for name, (network, width, side, signed) in VARIANTS.items():
         results[name] = measure(build(network, width=width, size=side, levels="ternary", signed=signed), INT8_PEERS)

@@ -153,11 +153,11 @@ static void run_pass(batch_job *batch, size_t first, size_t images, int thread) 
     }
 }
 
-/* With several runners, passes grow shorter towards the end of the batch, so that all finish together. */
+/* With several runners, passes grow shorter towards the end of the batch, so that all finish together. Each takes two
+ * thirds of its share of what is left, which allows for a core at half the speed of another. */
 static size_t pass_length(const batch_job *batch, size_t left) {
-    size_t longest = (size_t)batch->program->pass_images;
-    size_t fair =
-        batch->runners > 1 ? divide_up(left, 2 * (size_t)batch->runners) : divide_up(left, divide_up(left, longest));
+    size_t longest = (size_t)batch->program->pass_images, runners = (size_t)batch->runners;
+    size_t fair = runners > 1 ? divide_up(2 * left, 3 * runners) : divide_up(left, divide_up(left, longest));
     return smaller(smaller(longest, left), fair > 1 ? fair + fair % 2 : 1);
 }
 

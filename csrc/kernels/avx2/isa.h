@@ -6,6 +6,7 @@
 
 #define TL_ISA avx2
 #define TL_VECTOR 32
+#define TL_STRIP_VECTORS 8
 #define TL_SHIFT_LEAKS 1
 
 #include "vectors.h"

@@ -13,6 +13,7 @@
 
 #define TL_ISA avx512
 #define TL_VECTOR 64
+#define TL_STRIP_VECTORS 8
 #define TL_SHIFT_LEAKS 1
 
 #include "vectors.h"

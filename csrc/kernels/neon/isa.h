@@ -6,6 +6,7 @@
 
 #define TL_ISA neon
 #define TL_VECTOR 16
+#define TL_STRIP_VECTORS 2
 #define TL_SHIFT_LEAKS 0
 
 #include "vectors.h"

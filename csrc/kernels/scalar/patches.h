@@ -36,9 +36,18 @@ static inline void tl_gather(const tl_layer *layer, const uint8_t *input, int gr
     for (; rows > 0; rows--, patches += stride) {
         tl_view view = tl_next_view(&at);
         uint8_t *to = patches;
-        if (solid && view.columns.count == width) {
-            for (int ky = 0; ky < height; ky++, to += line)
-                tl_copy_over(to, tl_tap(&at, view, ky, 0, input, zeros), line);
+        if (solid && view.rows.count == height && view.columns.count == width && line <= 2 * TL_VECTOR) {
+            for (ptrdiff_t from = view.origin, left = height; left > 0; left--, from += at.row_step, to += line) {
+                tl_copy_vector(to, input + from);
+                if (line > TL_VECTOR) tl_copy_vector(to + TL_VECTOR, input + from + TL_VECTOR);
+            }
+        } else if (solid && view.columns.count > 0) {
+            size_t before = run * (size_t)view.columns.first, inside = run * (size_t)view.columns.count;
+            for (int ky = 0; ky < height; ky++, to += line) {
+                if (before) tl_copy_over(to, zeros, before);
+                tl_copy_over(to + before, tl_tap(&at, view, ky, view.columns.first, input, zeros), inside);
+                if (before + inside < line) tl_copy_over(to + before + inside, zeros, line - before - inside);
+            }
         } else {
             for (int ky = 0; ky < height; ky++) {
                 for (int kx = 0; kx < width; kx++, to += run)

@@ -3,13 +3,15 @@
  * A vector holds a quad of weights for each of TL_VECTOR / 4 channels, and meets four input bytes repeated across it.
  * Products are summed in 16 bits for as many quads as cannot overflow, which for ternary weights is 64.
  *
- * A block is made of strips two vectors wide: the 32-bit starting sums, low * sum(w), and then the quads. Ternary
- * weights stay at two bits, four quads to a vector, and are spread out a chunk at a time. */
+ * A block is made of strips up to TL_STRIP_VECTORS wide: the 32-bit starting sums, low * sum(w), and then the quads.
+ * Ternary weights stay at two bits, four quads to a vector, and are spread out a chunk at a time. */
 #include "patches.h"
 
-#define STRIP (TL_VECTOR / 2) /* channels */
+#define PER_VECTOR (TL_VECTOR / 4) /* channels */
+#define STRIP (TL_STRIP_VECTORS * PER_VECTOR)
+#define LANES (2 * PER_VECTOR)
 #define NR (2 * TL_VECTOR)
-#define ROWS 4
+#define ACCUMULATORS 8
 #define MAX_CHUNK 64 /* quads */
 
 static bool is_packed(const tl_layer *layer) { return tl_fits_trit(layer->weight_levels); }
@@ -32,7 +34,7 @@ static tl_kernel_sizes sizes(const tl_layer *layer) {
     return (tl_kernel_sizes){
         .channel = 4 + 4 * (size_t)stored,
         .panel = (size_t)layer->tile_rows * tl_patch_bytes(layer),
-        .spare = MAX_CHUNK * 2 * TL_VECTOR,
+        .spare = MAX_CHUNK * TL_STRIP_VECTORS * TL_VECTOR,
     };
 }
 
@@ -42,89 +44,104 @@ static void pack(const tl_layer *layer, const void *filter, int index, int width
     int32_t start = layer->input.levels.low * tl_filter_sum(w, layer->depth);
     memcpy(to, &start, 4);
     for (int k = 0; k < layer->depth; k += is_packed(layer) ? 16 : 4) {
-        to += 2 * TL_VECTOR;
+        to += 4 * tl_min(STRIP, width - (index - index % STRIP));
         for (int i = 0; i < 4; i++) {
             const int8_t *at = w + k + i;
             to[i] = (uint8_t)(is_packed(layer) ? at[0] + 4 * at[4] + 16 * at[8] + 64 * at[12] + 85 : at[0]);
         }
     }
-    (void)width;
 }
 
 /* Quad `which` of the four in a packed vector, whose fields hold w + 1. */
 TL_INLINE u8v unpack(u8v packed, int which) { return ((u8v)((u16v)packed >> 2 * which) & 3) - 1; }
 
-/* Adds a row's partial sums to its strip of true ones. A layer of 16-bit sums has only one chunk.
- * The types are unsigned because the rows that round a tile up hold anything, and may wrap. */
-TL_INLINE void flush(const u16v partial[2], const void *before, const bool narrow, void *after) {
-    u32v low = (u32v)load(before) + (u32v)add_pairs((i16v)partial[0]);
-    u32v high = (u32v)load((const uint8_t *)before + TL_VECTOR) + (u32v)add_pairs((i16v)partial[1]);
-    if (narrow) {
-        store(after, (u8v)narrow_32((i32v)low, (i32v)high));
-    } else {
-        store(after, (u8v)low);
-        store((uint8_t *)after + TL_VECTOR, (u8v)high);
+/* Some rows of true sums, and the rows to add to: first the one row of starting sums, then the sums themselves. */
+typedef struct {
+    const uint8_t *before;
+    size_t pitch;
+    uint8_t *after;
+    bool narrow; /* the sums have 16 bits, and the layer only one chunk */
+} sum_rows;
+
+/* The types are unsigned because the rows that round a tile up hold anything, and may wrap. */
+TL_INLINE void flush(const int vectors, const u16v *partial, sum_rows sums, size_t row) {
+    const uint8_t *before = sums.before + row * sums.pitch;
+    uint8_t *after = sums.after + row * NR * (sums.narrow ? 2 : 4);
+    TL_UNROLL
+    for (int v = 0; v < vectors; v += 2) {
+        u32v low = (u32v)load(before + v * TL_VECTOR) + (u32v)add_pairs((i16v)partial[v]);
+        u32v high = (u32v)load(before + (v + 1) * TL_VECTOR) + (u32v)add_pairs((i16v)partial[v + 1]);
+        if (sums.narrow) {
+            store(after + v / 2 * TL_VECTOR, (u8v)narrow_32((i32v)low, (i32v)high));
+        } else {
+            store(after + v * TL_VECTOR, (u8v)low);
+            store(after + (v + 1) * TL_VECTOR, (u8v)high);
+        }
     }
 }
 
-TL_INLINE void multiply_rows(const int rows, const uint8_t *x, size_t stride, const uint8_t *w, int quads,
-                             const uint8_t *before, size_t pitch, const bool narrow, uint8_t *after) {
-    u16v partial[ROWS][2] = {{{0}}};
-    for (const uint8_t *end = x + 4 * quads; x < end; x += 4, w += 2 * TL_VECTOR) {
-        u8v low = load(w), high = load(w + TL_VECTOR);
+TL_INLINE void multiply_rows(const int rows, const int vectors, const uint8_t *x, size_t stride, const uint8_t *w,
+                             int quads, sum_rows sums, size_t first) {
+    u16v partial[ACCUMULATORS] = {{0}};
+    x += first * stride;
+    for (const uint8_t *end = x + 4 * quads; x < end; x += 4, w += vectors * TL_VECTOR) {
         TL_UNROLL
-        for (int r = 0; r < rows; r++) {
-            u8v four = load_repeated(x + (size_t)r * stride);
-            partial[r][0] += (u16v)multiply_pairs(four, low);
-            partial[r][1] += (u16v)multiply_pairs(four, high);
+        for (int i = 0; i < rows * vectors; i++) {
+            partial[i] += (u16v)multiply_pairs(load_repeated(x + (size_t)(i / vectors) * stride),
+                                               load(w + i % vectors * TL_VECTOR));
         }
     }
     TL_UNROLL
-    for (int r = 0; r < rows; r++)
-        flush(partial[r], before + (size_t)r * pitch, narrow, after + r * NR * (narrow ? 2 : 4));
+    for (int r = 0; r < rows; r++) flush(vectors, partial + r * vectors, sums, first + (size_t)r);
 }
 
 /* A lone row uses each weight once, so spreading them out first would only add stores. */
-TL_INLINE void multiply_packed_row(const uint8_t *x, const uint8_t *w, int quads, const void *before, const bool narrow,
-                                   void *after) {
-    u16v partial[2] = {{0}};
-    for (const uint8_t *end = x + 4 * quads; x < end; x += 16, w += 2 * TL_VECTOR) {
+TL_INLINE void multiply_packed_row(const int vectors, const uint8_t *x, const uint8_t *w, int quads, sum_rows sums) {
+    u16v partial[ACCUMULATORS] = {{0}};
+    for (const uint8_t *end = x + 4 * quads; x < end; x += 16, w += vectors * TL_VECTOR) {
         TL_UNROLL
-        for (int i = 0; i < 8; i++) {
-            partial[i % 2] +=
-                (u16v)multiply_pairs(load_repeated(x + i / 2 * 4), unpack(load(w + i % 2 * TL_VECTOR), i / 2));
+        for (int i = 0; i < 4 * vectors; i++) {
+            partial[i / 4] +=
+                (u16v)multiply_pairs(load_repeated(x + i % 4 * 4), unpack(load(w + i / 4 * TL_VECTOR), i % 4));
         }
     }
-    flush(partial, before, narrow, after);
+    flush(vectors, partial, sums, 0);
+}
+
+TL_INLINE void multiply_strip(const int vectors, const tl_layer *layer, size_t rows, const uint8_t *panel,
+                              const uint8_t *strip, uint8_t *spread, sum_rows sums) {
+    const size_t stride = tl_patch_bytes(layer), step = (size_t)vectors * TL_VECTOR;
+    const int quads = quads_of(layer), chunk = safe_quads(layer), at_once = ACCUMULATORS / vectors;
+    const bool packed = is_packed(layer);
+    for (int done = 0; done < quads; done += chunk, sums.before = sums.after, sums.pitch = NR * 4) {
+        const uint8_t *x = panel + 4 * done, *w = strip + (size_t)(1 + (packed ? done / 4 : done)) * step;
+        int count = tl_min(chunk, quads - done);
+        if (packed && rows == 1) {
+            multiply_packed_row(vectors, x, w, count, sums);
+            continue;
+        }
+        for (int q = 0; packed && q < count; q += 4, w += step) {
+            TL_UNROLL
+            for (int i = 0; i < 4 * vectors; i++) {
+                store(spread + ((q + i % 4) * vectors + i / 4) * TL_VECTOR, unpack(load(w + i / 4 * TL_VECTOR), i % 4));
+            }
+        }
+        for (size_t row = 0; row < rows; row += (size_t)at_once) {
+            multiply_rows(at_once, vectors, x, stride, packed ? spread : w, count, sums, row);
+        }
+    }
 }
 
 TL_INLINE void multiply(const tl_layer *layer, const tl_tile *tile, const uint8_t *panel, const uint8_t *block,
-                        uint8_t *sums, uint8_t *spread, const bool narrow) {
-    const size_t stride = tl_patch_bytes(layer), sum_bytes = narrow ? 2 : 4;
-    const int quads = quads_of(layer), chunk = safe_quads(layer), rows = tile->rows;
-    const bool packed = is_packed(layer);
-
-    for (int c = 0; c < tile->channels; c += STRIP, block += STRIP * layer->channel_bytes, sums += STRIP * sum_bytes) {
-        const uint8_t *before = block;
-        size_t pitch = 0;
-        for (int done = 0; done < quads; done += chunk, before = sums, pitch = NR * sum_bytes) {
-            const uint8_t *x = panel + 4 * done, *w = block + (size_t)(1 + (packed ? done / 4 : done)) * 2 * TL_VECTOR;
-            int count = tl_min(chunk, quads - done);
-            if (packed && rows == 1) {
-                multiply_packed_row(x, w, count, before, narrow, sums);
-                continue;
-            }
-            for (int q = 0; packed && q < count; q += 4, w += 2 * TL_VECTOR) {
-                TL_UNROLL
-                for (int i = 0; i < 8; i++)
-                    store(spread + (2 * q + i) * TL_VECTOR, unpack(load(w + i % 2 * TL_VECTOR), i / 2));
-            }
-            w = packed ? spread : w;
-            if (rows == 1) multiply_rows(1, x, stride, w, count, before, pitch, narrow, sums);
-            for (size_t r = 0; rows > 1 && r < (size_t)rows; r += ROWS) {
-                multiply_rows(ROWS, x + r * stride, stride, w, count, before + r * pitch, pitch, narrow,
-                              sums + r * NR * sum_bytes);
-            }
+                        uint8_t *tile_sums, uint8_t *spread, const bool narrow) {
+    const size_t rows = (size_t)tile->rows;
+    for (int c = 0; c < tile->channels; c += STRIP, block += STRIP * layer->channel_bytes) {
+        sum_rows sums = {block, 0, tile_sums + c * (narrow ? 2 : 4), narrow};
+        switch (tl_divide_up(tl_min(STRIP, tile->channels - c), LANES)) {
+            case 2: multiply_strip(4, layer, rows, panel, block, spread, sums); break;
+            case 3: multiply_strip(6, layer, rows, panel, block, spread, sums); break;
+            case 4: multiply_strip(8, layer, rows, panel, block, spread, sums); break;
+            default: multiply_strip(2, layer, rows, panel, block, spread, sums); break;
         }
     }
 }
@@ -144,7 +161,7 @@ const tl_kernel TL_NAME(tl_bytes_narrow) = {
     .sums = TL_INT16,
     .mr = 64,
     .nr = NR,
-    .lanes = STRIP,
+    .lanes = LANES,
     .mac_cost = 0.006f,
     .fits = fits_narrow,
     .sizes = sizes,
@@ -158,7 +175,7 @@ const tl_kernel TL_NAME(tl_bytes_wide) = {
     .sums = TL_INT32,
     .mr = 96,
     .nr = NR,
-    .lanes = STRIP,
+    .lanes = LANES,
     .merges = true,
     .mac_cost = 0.006f,
     .fits = fits,

@@ -12,7 +12,11 @@
  *   narrow_32(a, b)       the lanes of a and then of b, in 16 bits, which they must fit
  *   narrow_16(a, b)       the same from 16 bits to unsigned bytes
  *   larger_bytes(a, b)    the larger of each two unsigned bytes
- *   fused_add(s, x, w)    s + x * w, rounded once */
+ *   fused_add(s, x, w)    s + x * w, rounded once
+ *
+ * TL_STRIP_VECTORS, 2 to 8, is the number of vectors of weights that meet one input in `multiply_pairs`. It is high
+ * where weights can be a memory operand, and low where they must be prepared in registers and are best used for many
+ * rows. */
 #ifndef TL_VECTORS_H
 #define TL_VECTORS_H
 

@@ -40,6 +40,10 @@ Sheet = Annotated[str | None, typer.Option("--sheet", help="The workbook's sheet
 HeaderRow = Annotated[int | None, typer.Option("--header-row", min=1, help="The row of column names.")]
 
 
+def _reading(*values: str | int | None) -> dict[str, Any]:
+    return dict(zip(("separator", "decimal", "encoding", "sheet", "header_row"), values, strict=True))
+
+
 @app.command()
 def fit(
     table: Annotated[Path, typer.Argument(help=_TABLE)],
@@ -63,13 +67,7 @@ def fit(
     from tritlab.bags import FingerprintClassifier, results
 
     _check_outputs([table], out, report)
-    reading = {
-        "separator": separator,
-        "decimal": decimal,
-        "encoding": encoding,
-        "sheet": sheet,
-        "header_row": header_row,
-    }
+    reading = _reading(separator, decimal, encoding, sheet, header_row)
     data, levels = _read_labelled(table, bag, label, level, column, ignore, reading)
     model = FingerprintClassifier(levels, rule=rule, false_alarm=false_alarm).fit(data.bags, data.labels)
     model._check_false_alarm()
@@ -111,13 +109,7 @@ def predict(
     fitted, notes = FingerprintClassifier._load(model)
     if false_alarm is not None:
         fitted.set_params(false_alarm=false_alarm)
-    reading = {
-        "separator": separator,
-        "decimal": decimal,
-        "encoding": encoding,
-        "sheet": sheet,
-        "header_row": header_row,
-    }
+    reading = _reading(separator, decimal, encoding, sheet, header_row)
     data = _read_new(table, fitted.schema_, bag, notes.get("bag", "bag"), reading)
     answers = results.predictions(fitted, data)
     if explain:
@@ -184,13 +176,7 @@ def cv(
 
     _check_outputs([table] if table else [], report)
     if table:
-        reading = {
-            "separator": separator,
-            "decimal": decimal,
-            "encoding": encoding,
-            "sheet": sheet,
-            "header_row": header_row,
-        }
+        reading = _reading(separator, decimal, encoding, sheet, header_row)
         data, levels = _read_labelled(table, bag, label, level, column, ignore, reading)
     elif level or column or ignore or (bag, label) != ("bag", "label"):
         raise InputError("columns are named, but no table. Give the file first: tritlab bags cv TABLE ...")
