@@ -95,17 +95,21 @@ TL_INLINE void multiply_rows(const int rows, const int vectors, const uint8_t *x
     for (int r = 0; r < rows; r++) flush(vectors, partial + r * vectors, sums, first + (size_t)r);
 }
 
-/* A lone row uses each weight once, so spreading them out first would only add stores. */
+/* A lone row uses each weight once, so spreading them out first would only add stores. Two vectors at a time leave
+ * registers for the unpacking. */
 TL_INLINE void multiply_packed_row(const int vectors, const uint8_t *x, const uint8_t *w, int quads, sum_rows sums) {
-    u16v partial[ACCUMULATORS] = {{0}};
-    for (const uint8_t *end = x + 4 * quads; x < end; x += 16, w += vectors * TL_VECTOR) {
-        TL_UNROLL
-        for (int i = 0; i < 4 * vectors; i++) {
-            partial[i / 4] +=
-                (u16v)multiply_pairs(load_repeated(x + i % 4 * 4), unpack(load(w + i / 4 * TL_VECTOR), i % 4));
+    for (int v = 0; v < vectors; v += 2, sums.before += 2 * TL_VECTOR, sums.after += LANES * (sums.narrow ? 2 : 4)) {
+        u16v partial[2] = {{0}};
+        for (int q = 0; q < quads; q += 4) {
+            const uint8_t *packed = w + (q / 4 * vectors + v) * TL_VECTOR;
+            TL_UNROLL
+            for (int i = 0; i < 8; i++) {
+                partial[i % 2] += (u16v)multiply_pairs(load_repeated(x + 4 * (q + i / 2)),
+                                                       unpack(load(packed + i % 2 * TL_VECTOR), i / 2));
+            }
         }
+        flush(2, partial, sums, 0);
     }
-    flush(vectors, partial, sums, 0);
 }
 
 TL_INLINE void multiply_strip(const int vectors, const tl_layer *layer, size_t rows, const uint8_t *panel,
