@@ -212,6 +212,18 @@ def test_ordinary_module_habits(x):
     assert copy.deepcopy(model).to("meta").train()(x.to("meta")).shape == (16, 3)
 
 
+def test_lazy_and_wrapped_models_are_quantised(x):
+    model = tritlab.quantize(nn.DataParallel(nn.Sequential(nn.LazyConv2d(4, 3), nn.Flatten(), nn.LazyLinear(2))), x)
+    assert [isinstance(module, QuantLayer) for module in model] == [True, False, True]
+
+
+def test_a_model_that_cannot_be_copied_is_refused(x):
+    model = small_cnn()
+    model.last_output = model(x)
+    with pytest.raises(tritlab.Error, match="deepcopy refuses"):
+        tritlab.quantize(model, x)
+
+
 def test_shared_weights_stay_shared():
     model = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4))
     model[1].weight = model[0].weight

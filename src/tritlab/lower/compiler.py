@@ -33,7 +33,7 @@ def compile(model: nn.Module, example: Tensor | np.ndarray, *, classes: Iterable
         example: A batch of inputs. The program takes any batch size.
         classes: A name for each output.
     """
-    model = copy_model(_unwrapped(model)).cpu().eval()
+    model = copy_model(model).cpu().eval()
     _check_model(model)
     if isinstance(classes, str):
         raise InputError("classes must be a list of names, not one string.")
@@ -53,13 +53,6 @@ def compile(model: nn.Module, example: Tensor | np.ndarray, *, classes: Iterable
     else:
         _warn_of_float_layers(graph)
     return program
-
-
-def _unwrapped(model: nn.Module) -> nn.Module:
-    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        return _unwrapped(model.module)
-    compiled = getattr(model, "_orig_mod", None)  # what `torch.compile` wraps
-    return model if compiled is None else _unwrapped(compiled)
 
 
 def _check_model(model: nn.Module) -> None:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from tritlab.errors import InputError
 from tritlab.quant.calibration import calibrate
 from tritlab.quant.choices import Choice, matching
-from tritlab.quant.example import copy_model, example_batch
+from tritlab.quant.example import copy_model, example_batch, run_example
 from tritlab.quant.layers import QUANTISED, QuantLayer
 from tritlab.quant.methods import Method, resolve
 from tritlab.quant.norms import EXACT
@@ -49,6 +49,8 @@ def quantize(
         raise InputError(f"input_bits must be 2 to 8, or None for float, not {input_bits!r}.")
     method = resolve(method)
     batch = example_batch(example, model)
+    if any(nn.parameter.is_lazy(parameter) for parameter in model.parameters()):
+        run_example(model, batch)  # which turns lazy modules into ordinary ones
     default = Choice(method.weights, method.activations).updated({"weights": weights, "activations": activations})
     settings = [(matching(model, [pattern], "overrides"), entry) for pattern, entry in (overrides or {}).items()]
     kept = matching(model, keep_float, "keep_float")

@@ -13,10 +13,19 @@ from tritlab.errors import InputError
 
 
 def copy_model(model: nn.Module) -> nn.Module:
-    """Return a deep copy of a user's model."""
+    """Return a deep copy of a user's model, out of the wrappers of DDP and `torch.compile`."""
     if not isinstance(model, nn.Module):
         raise InputError(f"the model must be a torch.nn.Module, not {type(model).__name__}.")
-    return copy.deepcopy(model)
+    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return copy_model(model.module)
+    if (compiled := getattr(model, "_orig_mod", None)) is not None:
+        return copy_model(compiled)
+    try:
+        return copy.deepcopy(model)
+    except (RuntimeError, TypeError) as error:
+        raise InputError(
+            f"tritlab works on a copy of the model, and copy.deepcopy refuses this one: {error}"
+        ) from error
 
 
 def example_batch(example: Tensor | np.ndarray, model: nn.Module) -> Tensor:
