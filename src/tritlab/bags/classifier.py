@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ import pandas as pd
 from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
+from threadpoolctl import ThreadpoolController
 
 from tritlab import store
 from tritlab.bags import explanation, thesis
@@ -26,6 +28,8 @@ NONE_OF_THESE = "none of these"
 
 _RULES: dict[str, type[LevelModel]] = {"blend": BlendLevel, "thesis": thesis.ThesisLevel}
 _KIND, _VERSION = "fingerprint model", 1
+_BLAS = ThreadpoolController().select(user_api="blas")
+_THREADED_ROWS = 200_000
 
 
 class UnfittedError(Error, NotFittedError):
@@ -97,12 +101,17 @@ class FingerprintClassifier(BagClassifier):
         rule = _RULES[self.rule]
         clouds, indices = self._begin_fit(bags, labels)
         folds = inner_folds(indices)
-        levels, held_out = {}, []
-        for key, cloud in clouds.items():
+
+        def fit_level(cloud: Cloud) -> tuple[LevelModel, Scores] | None:
             scaler = Scaler.of(cloud)
-            if len(scaler.columns):
-                levels[key], scores = rule.fit(cloud, scaler, indices, folds)
-                held_out.append((cloud.bags, scores))
+            return rule.fit(cloud, scaler, indices, folds) if len(scaler.columns) else None
+
+        # The products are small, so BLAS threads cost more than they give. Large levels run side by side instead.
+        workers = 2 if sum(len(cloud.rows) for cloud in clouds.values()) >= _THREADED_ROWS else 1
+        with _BLAS.limit(limits=1), ThreadPoolExecutor(workers) as pool:
+            fits = {key: fit for key, fit in zip(clouds, pool.map(fit_level, clouds.values()), strict=True) if fit}
+        levels = {key: model for key, (model, _) in fits.items()}
+        held_out = [(clouds[key].bags, scores) for key, (_, scores) in fits.items()]
         if not levels:
             raise InputError("no column varies within a level, so there is nothing to tell the classes by.")
         pooled = Scores.pool(held_out, Scores.zeros(len(indices), len(self.classes_), rule))
