@@ -11,6 +11,7 @@ from torch import nn
 from tritlab import store
 from tritlab.bench.timing import latency
 from tritlab.errors import FileError
+from tritlab.ir import file
 from tritlab.ir.graph import Preprocessing
 from tritlab.lab import checkpoint
 from tritlab.lab.folder import RunFolder
@@ -45,7 +46,7 @@ def train(name: str, recipe: Recipe, folder: RunFolder, resume: bool, on_progres
         checkpoint.save(folder.checkpoint, trainer, recipe)
 
     graph = compile(trainer.model, as_tensor(problem.train.x[:8]), classes=problem.classes)._graph
-    Program(replace(graph, preprocessing=Preprocessing(problem.white))).save(folder.model)
+    store.write_atomic(folder.model, file.dumps(replace(graph, preprocessing=Preprocessing(problem.white))))
     program = load(folder.model)
     scores = program.run(problem.test.x)
     result = {

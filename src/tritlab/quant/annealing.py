@@ -12,6 +12,7 @@ from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
 
 from tritlab.errors import InputError
+from tritlab.quant.example import module_names
 from tritlab.quant.layers import QuantLayer
 from tritlab.quant.quantizer import Quantizer
 
@@ -29,6 +30,10 @@ class _Hooks:
 _hooks: WeakKeyDictionary[nn.Module, _Hooks] = WeakKeyDictionary()
 
 
+def _parameter_ids(*optimizers: Optimizer) -> set[int]:
+    return {id(parameter) for each in optimizers for group in each.param_groups for parameter in group["params"]}
+
+
 class Attachment:
     """The handle that `attach` returns."""
 
@@ -36,7 +41,7 @@ class Attachment:
         self._layers = layers
         self._quantizers = [m for layer in layers.values() for m in layer.modules() if isinstance(m, Quantizer)]
         self._steps = steps
-        self._clock = self._quantizers[0].clock if self._quantizers else torch.tensor([0, steps])
+        self._clock = torch.tensor([0, steps])  # read only where every layer is float, and so no quantiser has one
         self._unchecked = 0
         self._dead: set[str] = set()
         self._shared = _hooks.setdefault(next(iter(layers.values())), _Hooks())
@@ -67,7 +72,7 @@ class Attachment:
             quantizer.anneal(done, self._steps)
 
     def _after_step(self, optimizer: Optimizer, *_: object) -> None:
-        trained = {id(parameter) for group in optimizer.param_groups for parameter in group["params"]}
+        trained = _parameter_ids(optimizer)
         for layer in self._layers.values():
             if layer.weight_quantizer and layer.weight.requires_grad and id(layer.weight) in trained:
                 layer.weight_quantizer.clip(layer.weight)
@@ -105,8 +110,8 @@ def attach(model: nn.Module, optimizer: Optimizer | Iterable[Optimizer], *, step
     `steps` is the number of optimiser steps in the whole run. `model` may be wrapped, as by DDP or `torch.compile`.
     Several optimisers that each step once count as one step. Progress is kept in the model, and is never reset.
     """
-    modules = model.named_modules() if isinstance(model, nn.Module) else ()
-    layers = {name or type(module).__name__: module for name, module in modules if isinstance(module, QuantLayer)}
+    names = module_names(model) if isinstance(model, nn.Module) else {}
+    layers = {name: module for module, name in names.items() if isinstance(module, QuantLayer)}
     if not layers:
         raise InputError("this model has no quantised layer. Pass the model that tritlab.quantize returned.")
     if not hasattr(steps, "__index__") or steps < 1:
@@ -114,8 +119,7 @@ def attach(model: nn.Module, optimizer: Optimizer | Iterable[Optimizer], *, step
     optimizers = list(optimizer) if isinstance(optimizer, Iterable) else [optimizer]
     if not optimizers or not all(isinstance(each, Optimizer) for each in optimizers):
         raise InputError("attach needs a torch optimiser, or a list of them.")
-    trained = {id(p) for each in optimizers for group in each.param_groups for p in group["params"]}
-    if trained.isdisjoint(map(id, model.parameters())):
+    if _parameter_ids(*optimizers).isdisjoint(map(id, model.parameters())):
         raise InputError(
             "the optimiser holds none of this model's parameters. quantize returns a copy: build the optimiser from it."
         )

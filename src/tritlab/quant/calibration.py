@@ -11,14 +11,14 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from tritlab.errors import InputError
 from tritlab.quant.choices import Choice
-from tritlab.quant.example import run_example
+from tritlab.quant.example import module_names, run_example
 from tritlab.quant.layers import QuantLayer
 from tritlab.quant.steps import input_step
 
 
 def calibrate(model: nn.Module, example: Tensor, choices: Mapping[nn.Module, Choice], raw: set[nn.Module]) -> None:
     """Set the sign and step of the layers' inputs. `raw` holds the layers that see the data itself."""
-    names = {module: name or type(module).__name__ for name, module in model.named_modules()}
+    names = module_names(model)
     pending = dict(choices)
 
     def fit(layer: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from tritlab.errors import InputError
 from tritlab.quant.calibration import calibrate
 from tritlab.quant.choices import Choice, matching
-from tritlab.quant.example import copy_model, example_batch, run_example
+from tritlab.quant.example import copy_model, example_batch, module_names, run_example
 from tritlab.quant.layers import QUANTISED, QuantLayer
 from tritlab.quant.methods import Method, resolve
 from tritlab.quant.norms import EXACT
@@ -54,7 +54,7 @@ def quantize(
     default = Choice(method.weights, method.activations).updated({"weights": weights, "activations": activations})
     settings = [(matching(model, [pattern], "overrides"), entry) for pattern, entry in (overrides or {}).items()]
     kept = matching(model, keep_float, "keep_float")
-    names = {module: name or type(module).__name__ for name, module in model.named_modules()}
+    names = module_names(model)
 
     found = survey(model, batch)
     _report_float_layers(names, kept, found.refused)

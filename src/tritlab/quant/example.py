@@ -28,6 +28,11 @@ def copy_model(model: nn.Module) -> nn.Module:
         ) from error
 
 
+def module_names(model: nn.Module) -> dict[nn.Module, str]:
+    """Return what messages call each module: its path, or for the model itself its type."""
+    return {module: name or type(module).__name__ for name, module in model.named_modules()}
+
+
 def example_batch(example: Tensor | np.ndarray, model: nn.Module) -> Tensor:
     """Return a copy of the example, on the model's device and in its float type."""
     if not isinstance(example, Tensor | np.ndarray):
