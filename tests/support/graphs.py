@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from tritlab.ir import ops, reference
-from tritlab.ir.graph import Graph, Node
-from tritlab.ir.types import InvalidGraphError, Levels, TensorType
+from tritlab.ir import ops
+from tritlab.ir.builder import Builder, apply, concatenate, constant, pointwise
+from tritlab.ir.expression import IDENTITY
+from tritlab.ir.types import MAX_SUM, InvalidGraphError, Levels, TensorType
 from tritlab.ir.weights import Weights
 from tritlab.ir.window import Window
 
@@ -25,9 +26,26 @@ PAIRS = [
 CHANNELS = [1, 2, 3, 5, 8, 16, 17, 31, 32, 33, 48, 64, 65, 96, 129, 257]
 
 
+CAST = ops.Pointwise(IDENTITY)
+
+
 def chain(shape, *operations, **facts):
-    """Return the graph that applies the operations in turn."""
-    return Graph(shape, tuple(Node(op, (i,), f"n{i}") for i, op in enumerate(operations)), **facts)
+    """Return the graph that applies the operations, or functions of a value, in turn. `shape` has no batch axis."""
+    builder = Builder()
+    x = builder.input(shape)
+    for index, op in enumerate(operations):
+        builder.name = f"n{index}"
+        x = builder.add(op, x) if isinstance(op, ops.Op) else op(x)
+    return builder.graph(x, **facts)
+
+
+def by_channel(numbers, x):
+    return constant(np.float32(numbers).reshape(-1, *[1] * (x.rank - 2)))
+
+
+def affine(scale, shift):
+    """Return the function x * scale + shift, with a number for each channel or one for all."""
+    return lambda x: pointwise(lambda x, a, b: x * a + b, x, by_channel(scale, x), by_channel(shift, x))
 
 
 def values(rng, levels, shape):
@@ -47,26 +65,43 @@ def random_window(rng, shape, pooling=False):
         padding = tuple(pick(rng, [0, 1, 1, 2]) for _ in range(4))
         try:
             window = Window(size, stride, dilation, padding)
-            window.output_shape(TensorType(shape), 1)
+            window.output_shape(TensorType((1, *shape)), 1)
         except InvalidGraphError:
             continue
-        if not pooling or window.always_meets(TensorType(shape)):
+        if not pooling or window.always_meets(TensorType((1, *shape))):
             return window
 
 
-class _Growing:
-    """A graph under construction, with the value of its last node on a batch."""
+class Growing:
+    """A graph under construction, with its last value, and that value's array `x` on a batch."""
 
     def __init__(self, rng, x):
-        self.rng, self.nodes, self.x = rng, [], x
+        self.rng, self.builder, self.arrays = rng, Builder(), []
+        self.input(x)
 
-    def add(self, op, other=None):
-        index, tensor = other or (None, None)
-        self.nodes.append(Node(op, (len(self.nodes), index) if other else (len(self.nodes),), f"n{len(self.nodes)}"))
-        self.x = reference.apply(op, self.x, *([tensor] if other else []))
+    def input(self, x):
+        self.value = self.builder.input(x.shape[1:], x.dtype.name)
+        self.arrays.append(x)
+
+    @property
+    def x(self):
+        return self.arrays[self.value.index]
+
+    def add(self, op):
+        """Add an operation on the last value, or a function of it."""
+        self.builder.name = f"n{len(self.arrays)}"
+        self.value = apply(op, self.value) if isinstance(op, ops.Op) else op(self.value)
+        for node in self.builder.nodes[len(self.arrays) :]:
+            self.arrays.append(node.op.apply(*(self.arrays[value] for value in node.inputs)))
+
+    def graph(self):
+        return self.builder.graph(self.value)
+
+    def magnitude(self):
+        return np.abs(np.nan_to_num(self.x.astype(np.float32), posinf=0, neginf=0).clip(-1e9, 1e9)).mean()
 
     def quantize(self, levels):
-        self.add(ops.Quantize(float(np.float32((np.abs(self.x).mean() + 0.01) * 1.5 / levels.peak)), levels))
+        self.add(ops.Quantize(float(np.float32((self.magnitude() + 0.01) * 1.5 / levels.peak)), levels))
 
     def layer(self, weight_levels, next_levels):
         """Add a layer, with thresholds for `next_levels` if those are given."""
@@ -85,31 +120,37 @@ class _Growing:
     def product(self, cls, weight_levels, size, next_levels, **options):
         rng = self.rng
         codes = values(rng, weight_levels, size)
-        if weight_levels == INT8:  # few enough that no sum passes the limit
+        if weight_levels == INT8 and next_levels:  # few enough that no sum passes the limit of thresholds
             codes *= rng.random(size) < 300 / np.prod(size[1:])
         options["weights"] = Weights.pack(codes, weight_levels)
         if next_levels:
             # Thresholds are drawn from sums that occur, so that ties do.
-            sums = np.moveaxis(reference.apply(cls(**options), self.x), 1, 0).reshape(size[0], -1)
+            sums = np.moveaxis(cls(**options).apply(self.x), cls.channel_axis, 0).reshape(size[0], -1)
             drawn = np.take_along_axis(sums, rng.integers(sums.shape[1], size=(size[0], next_levels.count - 1)), 1)
             options |= {"thresholds": np.sort(drawn.astype(np.int32)), "levels": next_levels}
         self.add(cls(**options))
 
     def float_operations(self):
         rng, channels = self.rng, self.x.shape[1]
-        scale = values(rng, None, pick(rng, [1, channels])) / (np.abs(self.x).mean() + np.float32(1))
-        self.add(ops.Affine(scale, values(rng, None, channels)))
-        fork = len(self.nodes), self.x
+        scale = values(rng, None, pick(rng, [1, channels])) / (self.magnitude() + np.float32(1))
+        self.add(affine(scale, values(rng, None, channels)))
+        fork = self.value
         for _ in range(pick(rng, [0, 1, 1, 2, 11])):
-            divide = ops.Divide(1 + np.abs(values(rng, None, channels)) / 8)
-            leaky = ops.Leaky(values(rng, None, pick(rng, [1, channels])))
-            op = pick(rng, [ops.Clamp(0.0, None), ops.Clamp(-1.0, 1.5), divide, leaky, ops.Add()])
-            self.add(op, fork if isinstance(op, ops.Add) else None)
+            divisor = by_channel(1 + np.abs(values(rng, None, channels)) / 8, fork)
+            slope = by_channel(values(rng, None, pick(rng, [1, channels])), fork)
+            options = [
+                lambda x: x.at_least(0.0),
+                lambda x: x.at_least(-1.0).at_most(1.5),
+                lambda x, divisor=divisor: x / divisor,
+                lambda x, slope=slope: x.leak(slope),
+                lambda x: x + fork,
+            ]
+            self.add(pick(rng, options))
         if rng.random() < 0.2:
-            axis = int(rng.integers(self.x.ndim - 1))
+            axis = int(rng.integers(1, self.x.ndim))
             if rng.random() < 0.5:
                 self.select(axis)
-            self.add(ops.Concat(axis), fork)
+            self.add(lambda x: concatenate([x, fork], axis))
         if self.x.ndim > 2 and rng.random() < 0.25:
             self.average()
 
@@ -118,15 +159,15 @@ class _Growing:
             begin = self.rng.integers(side, size=count)
             return np.stack([begin, self.rng.integers(begin + 1, side + 1)], axis=1).astype(np.int32)
 
-        _, height, width = TensorType(self.x.shape[1:]).map
+        _, height, width = self.value.type.map
         rows = spans(height, pick(self.rng, [1, 2, 5]) if self.x.ndim == 4 else 1)
         columns = spans(width, pick(self.rng, [1, 3, 4]))
         self.add(ops.AveragePool(rows, columns, self.rng.integers(1, 10, (len(rows), len(columns))).astype(np.float32)))
 
     def select(self, axis):
-        side, lowest = self.x.shape[axis + 1], -1 if self.x.dtype == np.float32 else 0
+        side, lowest = self.x.shape[axis], -1 if self.x.dtype == np.float32 else 0
         indices = self.rng.integers(lowest, side, self.rng.integers(1, side + 3), np.int32)
-        self.add(ops.Select(axis, indices, pick(self.rng, [0.0, -1.5])))
+        self.add(lambda x: x.take(axis, indices, pick(self.rng, [0.0, -1.5])))
 
     def rearrange(self):
         rng, shape = self.rng, self.x.shape[1:]
@@ -134,12 +175,12 @@ class _Growing:
             smallest = rng.random(shape[0]) < 0.5 if self.x.dtype != np.float32 and rng.random() < 0.7 else None
             self.add(ops.MaxPool(random_window(rng, shape, pooling=True), smallest))
         if rng.random() < 0.15:
-            self.select(int(rng.integers(len(shape))))
+            self.select(1 + int(rng.integers(len(shape))))
         if rng.random() < 0.15 and self.x[0].size < 6000:
-            self.add(ops.Permute(tuple(rng.permutation(len(shape)).tolist())))
+            self.add(ops.Permute((0, *(1 + rng.permutation(len(shape))).tolist())))
         shape = self.x.shape[1:]
         if rng.random() < 0.3 and self.x[0].size < 6000:
-            self.add(ops.Reshape(pick(rng, [(self.x[0].size,), shape[::-1]])))
+            self.add(ops.Reshape((1, *pick(rng, [(self.x[0].size,), shape[::-1]]))))
 
 
 def random_case(seed):
@@ -148,7 +189,7 @@ def random_case(seed):
     sides = tuple(int(side) for side in rng.integers(1, 12, size=pick(rng, [0, 1, 2, 2, 2])))
     shape = (pick(rng, CHANNELS), *sides)
     x = values(rng, None, (pick(rng, [1, 1, 2, 3, 5]), *shape))
-    graph = _Growing(rng, x)
+    graph = Growing(rng, x)
     pairs = [PAIRS[seed % len(PAIRS)], *(pick(rng, PAIRS) for _ in range(rng.integers(3)))]
     folded = False
     for (weights, inputs), (_, following) in zip(pairs, [*pairs[1:], (None, pick(rng, [None, TRIT]))], strict=True):
@@ -160,8 +201,8 @@ def random_case(seed):
             graph.float_operations()
         graph.rearrange()
     if folded:
-        graph.add(ops.Cast())
-    return Graph(shape, tuple(graph.nodes)), x
+        graph.add(CAST)
+    return graph.graph(), x
 
 
 def narrow_case(seed):
@@ -179,7 +220,7 @@ def narrow_case(seed):
     more = pick(rng, [0, 0, 0, 2])  # so that some windows see nothing but padding
     padding = (*(side // 2 + more for side in size), *((side - 1) // 2 + more for side in size))
     x = values(rng, None, (pick(rng, [1, 2, 5]), channels, *sides))
-    graph = _Growing(rng, x)
+    graph = Growing(rng, x)
     if inputs:
         graph.quantize(inputs)
     following = pick(rng, [None, TERNARY, TERNARY, Levels(0, 15)]) if inputs else None
@@ -194,8 +235,8 @@ def narrow_case(seed):
     if rng.random() < 0.5:
         graph.add(ops.MaxPool(random_window(rng, graph.x.shape[1:], pooling=True), None))
     if following:
-        graph.add(ops.Cast())
-    return Graph(x.shape[1:], tuple(graph.nodes)), x
+        graph.add(CAST)
+    return graph.graph(), x
 
 
 def aligned_case(weights, inputs, fan_in, rows):
@@ -211,6 +252,6 @@ ALIGNED = [
     (weights, inputs, fan_in)
     for weights, inputs in dict.fromkeys(PAIRS)
     if weights and inputs
-    for fan_in in (1, 33, 63, 65, 120, 127, 128, 129, 200, 240, 257, 16_383, 32_766, 32_768, 65_537)
-    if fan_in * weights.peak * inputs.peak <= 2**24
+    for fan_in in (1, 33, 63, 65, 120, 127, 128, 129, 200, 240, 257, 16_383, 30_878, 32_766, 32_768, 65_537)
+    if fan_in * weights.peak * inputs.peak <= MAX_SUM
 ]

@@ -2,24 +2,35 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import fields, is_dataclass
-from typing import Any, get_args
+from dataclasses import MISSING, astuple, fields, is_dataclass
+from typing import Any
 
 import numpy as np
 
 from tritlab import store
 from tritlab.errors import FileError
-from tritlab.ir.graph import Graph, Node, Preprocessing
-from tritlab.ir.ops import Op
-from tritlab.ir.types import InvalidGraphError, Levels, check
+from tritlab.ir import ops, version1
+from tritlab.ir.expression import Expression
+from tritlab.ir.graph import Graph, Node, Output
+from tritlab.ir.preprocessing import Preprocessing
+from tritlab.ir.structure import Structure
+from tritlab.ir.types import InvalidGraphError, Levels, check, check_integers
 from tritlab.ir.weights import Weights
 from tritlab.ir.window import Window
 
-KIND, VERSION = "program", 1
+KIND, VERSION = "program", 2
 
 # Class and field names are the format's own words: renaming one needs a new version and a migration.
-_OPS = {op.__name__: op for op in get_args(Op)}
-_PARTS = {"levels": Levels, "weights": Weights, "window": Window, "preprocessing": Preprocessing}
+_NAMES = {op: op.__name__ for op in ops.KINDS}
+_OPS = {name: op for op, name in _NAMES.items()}
+_PARTS = {
+    "levels": Levels,
+    "weights": Weights,
+    "window": Window,
+    "preprocessing": Preprocessing,
+    "outputs": Output,
+    **dict.fromkeys(["input_structure", "output_structure", "parts"], Structure),
+}
 
 
 def dumps(graph: Graph) -> bytes:
@@ -35,32 +46,29 @@ def load(path: store.StrPath) -> Graph:
 
 def encode(graph: Graph) -> store.Contents:
     """Return a graph as plain data and arrays."""
-    tensors: dict[str, np.ndarray] = {}
+    writer = _Writer()
     nodes = [
-        {
-            "op": type(node.op).__name__,
-            "name": node.name,
-            "inputs": node.inputs,
-            **_encode(node.op, str(value), tensors),
-        }
-        for value, node in enumerate(graph.nodes, start=1)
+        {"op": ops.handler(_NAMES, node.op, "the file format"), "name": node.name, "inputs": node.inputs}
+        | writer.entry(node.op, str(value))
+        for value, node in enumerate(graph.nodes)
     ]
-    body = {
-        "input_shape": graph.input_shape,
-        "classes": graph.classes,
-        "preprocessing": _encode(graph.preprocessing, "preprocessing", tensors),
-        "nodes": nodes,
+    details = {
+        f.name: writer.entry(getattr(graph, f.name), f.name) for f in fields(graph) if f.init and f.name != "nodes"
     }
-    return store.Contents(VERSION, body, tensors)
+    body = {**details, "expressions": [astuple(expression) for expression in writer.expressions], "nodes": nodes}
+    return store.Contents(VERSION, body, writer.tensors)
 
 
 def decode(contents: store.Contents, source: str) -> Graph:
-    """Rebuild a graph, and validate every shape and index in it."""
+    """Rebuild a graph of any version, and validate every shape and index in it."""
     store.check_version(source, contents.version, VERSION)
     body, tensors = dict(contents.body), dict(contents.tensors)
     with graph_errors(source), store.body_errors(source, KIND):
-        nodes = tuple(_decode_node(entry, tensors) for entry in body.pop("nodes"))
-        return _build(Graph, body, tensors, nodes=nodes)
+        if contents.version == 1:
+            return version1.upgrade(body, tensors)
+        reader = _Reader(tensors, [Expression(*_tuples(entry)) for entry in body.pop("expressions")])
+        nodes = tuple(map(reader.node, body.pop("nodes")))
+        return reader.build(Graph, body, nodes=nodes)
 
 
 @contextmanager
@@ -72,28 +80,56 @@ def graph_errors(source: object) -> Iterator[None]:
         raise FileError(f"{source} is not a valid program: {error}.") from error
 
 
-def _encode(value: Any, key: str, tensors: dict[str, np.ndarray]) -> Any:
-    if isinstance(value, np.ndarray):
-        tensors[key] = value
-        return {"tensor": key}
-    if is_dataclass(value):
-        return {f.name: _encode(getattr(value, f.name), f"{key}.{f.name}", tensors) for f in fields(value)}
-    return value
+class _Writer:
+    def __init__(self) -> None:
+        self.tensors: dict[str, np.ndarray] = {}
+        self.expressions: dict[Expression, int] = {}
+
+    def entry(self, value: Any, key: str) -> Any:
+        """Return a value as JSON. A field that has its default is left out."""
+        if isinstance(value, np.ndarray):
+            self.tensors[key] = value
+            return {"tensor": key}
+        if isinstance(value, Expression):
+            return self.expressions.setdefault(value, len(self.expressions))
+        if isinstance(value, tuple):
+            return tuple(self.entry(item, key) for item in value)
+        if not is_dataclass(value):
+            return value
+        parts = ((f, getattr(value, f.name)) for f in fields(value))
+        return {f.name: self.entry(part, f"{key}.{f.name}") for f, part in parts if not _is_default(part, f.default)}
 
 
-def _decode_node(entry: dict[str, Any], tensors: dict[str, np.ndarray]) -> Node:
-    entry = dict(entry)
-    kind, name, inputs = entry.pop("op"), entry.pop("name"), entry.pop("inputs")
-    check(kind in _OPS, f"it holds the operation {kind!r:.80}, which this tritlab does not know")
-    return Node(_build(_OPS[kind], entry, tensors), tuple(inputs), name)
+def _is_default(value: Any, default: Any) -> bool:
+    return default is not MISSING and type(value) is type(default) and value == default
 
 
-def _build(cls: Any, entry: dict[str, Any], tensors: dict[str, np.ndarray], **known: Any) -> Any:
-    def part(key: str, value: Any) -> Any:
+class _Reader:
+    def __init__(self, tensors: dict[str, np.ndarray], expressions: list[Expression]) -> None:
+        self._tensors = tensors
+        self._expressions = expressions
+
+    def node(self, entry: dict[str, Any]) -> Node:
+        entry = dict(entry)
+        kind, name, inputs = entry.pop("op"), entry.pop("name"), entry.pop("inputs")
+        check(kind in _OPS, f"it holds the operation {kind!r:.80}, which this tritlab does not know")
+        return Node(self.build(_OPS[kind], entry), tuple(inputs), name)
+
+    def build(self, cls: Any, entry: dict[str, Any], **known: Any) -> Any:
+        return cls(**{key: self._part(key, value) for key, value in entry.items()}, **known)
+
+    def _part(self, key: str, value: Any) -> Any:
+        if key == "expression":
+            check_integers("expression", (value,), 1, 0, len(self._expressions) - 1)
+            return self._expressions[value]
+        if key in ("outputs", "parts"):
+            return tuple(self.build(_PARTS[key], dict(item)) for item in value)
         if isinstance(value, dict):
             # A tensor serves once, so that the memory that weights take follows from the file's size.
-            return _build(_PARTS[key], value, tensors) if key in _PARTS else tensors.pop(value["tensor"])
+            return self.build(_PARTS[key], value) if key in _PARTS else self._tensors.pop(value["tensor"])
         check(key not in _PARTS or value is None, f"its {key} entry is malformed")
-        return tuple(value) if isinstance(value, list) else value
+        return _tuples(value)
 
-    return cls(**{key: part(key, value) for key, value in entry.items()}, **known)
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list | tuple) else value

@@ -1,18 +1,19 @@
 """A program: a directed acyclic graph of operations, checked as it is built."""
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from tritlab.ir.limits import MAX_NODES, check_costs
-from tritlab.ir.ops import Add, Concat, Layer, Op
+from tritlab.ir import limits
+from tritlab.ir.ops import Input, Layer, Op, Weighted
+from tritlab.ir.preprocessing import Preprocessing
+from tritlab.ir.structure import TENSOR, Structure
 from tritlab.ir.types import InvalidGraphError, TensorType, check, check_integers
 
 
 @dataclass(frozen=True)
 class Node:
-    """An operation on earlier values. Value 0 is the graph's input, and value i + 1 is the output of node i."""
+    """An operation on earlier values. Value i is the result of node i."""
 
     op: Op
     inputs: tuple[int, ...]
@@ -21,71 +22,100 @@ class Node:
     def output(self, types: list[TensorType]) -> TensorType:
         """Check this node against the types of the values before it, and return its own."""
         check(isinstance(self.name, str), "its name must be text")
-        check_integers("inputs", self.inputs, 2 if isinstance(self.op, Add | Concat) else 1, 0, len(types) - 1)
-        return self.op.output(*(types[value] for value in self.inputs))
+        check_integers("inputs", self.inputs, self.op.arity, 0, len(types) - 1)
+        inputs = [types[value] for value in self.inputs]
+        constants = sum(x.constant for x in inputs)
+        check(not constants or (self.op.takes_constants and constants < len(inputs)), "it is applied to a constant")
+        output = self.op.output(*inputs)
+        limits.check_size(output)
+        return output
 
 
 @dataclass(frozen=True)
-class Preprocessing:
-    """How an image or a table's row becomes an input. An image's size and channels are the input's own."""
+class Output:
+    """A value that the caller gets, and its NumPy type there. An int32 value may be given as "int64"."""
 
-    white: float = 255.0  # the value of a white pixel; black is 0
-    crop: float | None = None  # the share of the largest fitting centre box that is kept, or None to stretch the whole
-    # For each element of the input: its column, the category for which it is 1 if any, and its value for an empty cell.
-    columns: tuple[str, ...] = ()
-    categories: tuple[str | None, ...] = ()
-    fills: tuple[float, ...] = ()
-    label: str | None = None  # the column of classes
-
-    def __post_init__(self) -> None:
-        check(type(self.white) in (int, float) and 0 < self.white < 1e30, "the value of white must be above zero")
-        check(self.crop is None or (type(self.crop) in (int, float) and 0 < self.crop <= 1), "its crop is not a share")
-        for values, kinds in (self.columns, str), (self.categories, str | None), (self.fills, float):
-            check(
-                isinstance(values, tuple)
-                and len(values) == len(self.columns)
-                and all(isinstance(value, kinds) for value in values),
-                "its table columns are malformed",
-            )
-        check(isinstance(self.label, str | None), "its label column must be text")
-        check(all(map(math.isfinite, self.fills)), "an empty cell must count as a finite number")
+    value: int
+    dtype: str = "float32"
 
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """Nodes in an order in which they can run. The input and the last value, which is the output, are floats."""
+    """Nodes in an order in which they can run. The `Input` nodes and the outputs are in the order of their structures."""
 
-    input_shape: tuple[int, ...]
     nodes: tuple[Node, ...]
-    classes: tuple[str, ...] | None = None
-    preprocessing: Preprocessing | None = None
+    outputs: tuple[Output, ...]
+    input_structure: Structure = TENSOR
+    output_structure: Structure = TENSOR
+    classes: tuple[str, ...] | None = None  # along axis 1 of the first output
+    preprocessing: Preprocessing | None = None  # of the first input
+    #: The modules in which the model called torch's own function, where the program has tritlab's definition.
+    inexact: tuple[str, ...] = ()
     types: list[TensorType] = field(init=False, repr=False)  # of each value
+    inputs: list[int] = field(init=False, repr=False)  # the values of the `Input` nodes
 
     def __post_init__(self) -> None:
-        check(len(self.nodes) <= MAX_NODES, f"its {len(self.nodes):,} operations are past the limit of {MAX_NODES:,}")
-        types = [TensorType(self.input_shape)]
+        limits.check_count(len(self.nodes))
+        types: list[TensorType] = []
         for node in self.nodes:
             try:
                 types.append(node.output(types))
             except InvalidGraphError as error:
                 raise InvalidGraphError(f"{node.name!s:.200} ({type(node.op).__name__}): {error}") from None
         object.__setattr__(self, "types", types)
-        check_costs((node.op, types[node.inputs[0]], types[value]) for value, node in enumerate(self.nodes, start=1))
-        check(types[-1].levels is None, "the output must be floats")
-        check(len(self.uses()) == len(self.nodes), "a node's result is never used")
+        object.__setattr__(self, "inputs", [i for i, node in enumerate(self.nodes) if isinstance(node.op, Input)])
+        limits.check_work(
+            sum(n.op.work(types[n.inputs[0]]) * y.size for n, y in zip(self.nodes, types, strict=True) if n.inputs)
+        )
+        self._check_ports()
+        check(len(self.uses().keys() | self.inputs) == len(self.nodes), "a node's result is never used")
+        check(isinstance(self.inexact, tuple) and all(isinstance(n, str) for n in self.inexact), "a name must be text")
         if self.preprocessing and self.preprocessing.columns:
-            check(self.input_shape == (len(self.preprocessing.columns),), "its table columns do not fit its input")
+            columns = (1, len(self.preprocessing.columns))
+            check(types[self.inputs[0]].shape == columns, "its table columns do not fit its input")
         if self.classes is not None:
             check(isinstance(self.classes, tuple), "class names must be a list")
             check(all(isinstance(name, str) for name in self.classes), "class names must be text")
             check(
-                types[-1].shape[:1] == (len(self.classes),),
-                f"there are {len(self.classes)} class names for an output of shape {types[-1].shape}",
+                self.output_shape[:1] == (len(self.classes),),
+                f"there are {len(self.classes)} class names for an output of shape {self.output_shape}",
             )
 
+    def _check_ports(self) -> None:
+        for structure, count in (self.input_structure, len(self.inputs)), (self.output_structure, len(self.outputs)):
+            check(isinstance(structure, Structure), "its structure is malformed")
+            check(0 < count == len(structure.paths()), "its inputs and outputs do not fit their structures")
+        limits.check_ports(len(self.inputs) + len(self.outputs))
+        for output in self.outputs:
+            check_integers("output", (output.value,), 1, 0, len(self.nodes) - 1)
+            y = self.types[output.value]
+            check(not y.levels, "an output cannot be quantized values")
+            check(
+                output.dtype == y.element or (output.dtype, y.element) == ("int64", "int32"),
+                "an output's type is wrong",
+            )
+            check(not y.constant, "an output does not depend on the input")
+            check(y.shape[0] == 1, "an output must have one row for each input")
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """The first input's shape, without the batch."""
+        return self.types[self.inputs[0]].shape[1:]
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        """The first output's shape, without the batch."""
+        return self.types[self.outputs[0].value].shape[1:]
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether there is one input and one output, both of floats."""
+        elements = [self.types[value].element for value in self.inputs] + [output.dtype for output in self.outputs]
+        return elements == ["float32", "float32"]
+
     def uses(self) -> Counter[int]:
-        """Return how many times each value is read."""
-        return Counter(value for node in self.nodes for value in node.inputs)
+        """Return how many times each value is read, by a node or by the caller."""
+        return Counter([*(value for node in self.nodes for value in node.inputs), *(y.value for y in self.outputs)])
 
     def float_layers(self) -> list[str]:
         """Return the names of the layers that sum floats, in an order that need not be torch's."""
@@ -93,29 +123,21 @@ class Graph:
 
     def macs(self, value: int) -> int:
         """Return the multiply-adds that one input costs in the node that makes `value`."""
-        op = self.nodes[value - 1].op
+        op = self.nodes[value].op
         return op.weights.fan_in * self.types[value].size if isinstance(op, Layer) else 0
 
     @property
     def weight_count(self) -> int:
-        return sum(node.op.weights.size for node in self.nodes if isinstance(node.op, Layer))
+        return sum(node.op.weights.size for node in self.nodes if isinstance(node.op, Weighted))
 
 
-def leading_to(nodes: Sequence[Node], value: int) -> tuple[Node, ...]:
-    """Return the nodes that a value depends on."""
-    needed = {value}
-    for earlier in range(value, 0, -1):
-        if earlier in needed:
-            needed.update(nodes[earlier - 1].inputs)
-    return without_nodes(node if index in needed else None for index, node in enumerate(nodes, start=1))
-
-
-def without_nodes(nodes: Iterable[Node | None]) -> tuple[Node, ...]:
-    """Return the nodes that are not None, with their inputs renumbered to match."""
-    kept: list[Node] = []
-    values = {0: 0}
-    for value, node in enumerate(nodes, start=1):
-        if node is not None:
-            kept.append(Node(node.op, tuple(values[source] for source in node.inputs), node.name))
-            values[value] = len(kept)
-    return tuple(kept)
+def pruned(nodes: Sequence[Node], outputs: Iterable[Output]) -> tuple[tuple[Node, ...], tuple[Output, ...]]:
+    """Return the inputs and the nodes that the outputs depend on, and the outputs, renumbered to match."""
+    outputs = tuple(outputs)
+    needed = {output.value for output in outputs}
+    for value in reversed(range(len(nodes))):
+        if value in needed or isinstance(nodes[value].op, Input):
+            needed.update((value, *nodes[value].inputs))
+    numbers = {value: number for number, value in enumerate(sorted(needed))}
+    kept = (replace(nodes[value], inputs=tuple(numbers[x] for x in nodes[value].inputs)) for value in numbers)
+    return tuple(kept), tuple(replace(output, value=numbers[output.value]) for output in outputs)

@@ -1,20 +1,29 @@
-"""What flows along a graph's edges: float32 tensors and tensors of small integer codes."""
+"""What flows along a graph's edges: tensors of float32, int32, bool or quantized values."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tritlab.errors import Error
 
-#: Past this, float32 no longer holds every integer, so torch's sums would not be exact.
-MAX_SUM = 2**24
+#: float32 holds every integer up to this one. An int32 tensor's values stay below it, as they are computed in float32.
+EXACT_INTEGERS = 2**24
+#: The most that a sum of quantized values may reach. Kernels sum offset bytes, which can reach twice as much, in int32.
+MAX_SUM = 10**9
 MAX_ELEMENTS = 2**28  # in one input's tensor
-MAX_RANK = 8
+MAX_RANK = 9
+
+DTYPES = ("float32", "int32", "bool")
+ACROSS_BATCH = "it works across the batch axis, and a program treats each input alone"
 
 
 class InvalidGraphError(Error):
     """A graph breaks a rule. The compiler and the loader each report it in their own terms."""
+
+
+class OutOfRangeError(Error):
+    """A run met an integer that is too large, or an index outside its table."""
 
 
 def check(condition: object, problem: str) -> None:
@@ -40,6 +49,14 @@ def check_array(name: str, array: object, dtype: type, *shapes: tuple[int, ...])
         f"its {name} must be {np.dtype(dtype)} of shape {' or '.join(map(str, shapes))}",
     )
     check(dtype is not np.float32 or np.isfinite(np.asarray(array)).all(), f"its {name} holds NaN or infinity")
+
+
+def check_float32(name: str, value: object) -> None:
+    """Require a finite float that float32 holds exactly."""
+    check(
+        type(value) is float and abs(value) <= float(np.finfo(np.float32).max) and float(np.float32(value)) == value,
+        f"its {name} must be a finite float32, not {value!r:.40}",
+    )
 
 
 @dataclass(frozen=True)
@@ -71,26 +88,47 @@ class Levels:
 
 @dataclass(frozen=True)
 class TensorType:
-    """A tensor of one input, channels first. It holds codes on `levels`, or float32 if that is None."""
+    """A tensor's shape, with its axes in torch's order, and its element: one of `DTYPES`, or the levels it lies on.
+
+    Axis 0 is the batch. Its side in `shape` is the rows that one input takes, which is 1 unless a model folds another
+    axis into the batch. A constant has no batch, and its shape is all of it.
+    """
 
     shape: tuple[int, ...]
-    levels: Levels | None = None
+    element: str | Levels = "float32"
+    constant: bool = False
 
     def __post_init__(self) -> None:
-        check_integers("shape", self.shape, None, 1, MAX_ELEMENTS)
+        check_integers("shape", self.shape, None, 1, 2**62)
+        check(self.constant or self.shape, "a tensor needs a batch axis")
         check(len(self.shape) <= MAX_RANK, f"a tensor may have {MAX_RANK} axes at most")
-        check(self.size <= MAX_ELEMENTS, f"the shape {self.shape} is past the limit of {MAX_ELEMENTS:,} elements")
-        check(self.levels is None or isinstance(self.levels, Levels), "its levels are malformed")
+        check(isinstance(self.element, Levels) or self.element in DTYPES, "its type of element is unknown")
+
+    @property
+    def levels(self) -> Levels | None:
+        return self.element if isinstance(self.element, Levels) else None
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
     @property
-    def channels(self) -> int:
-        return self.shape[0] if self.shape else 1
+    def element_bytes(self) -> int:
+        return 4 if self.element in ("float32", "int32") else 1
 
     @property
     def map(self) -> tuple[int, int, int]:
-        """The shape as channels, height and width. A sequence is one row, and a vector one pixel."""
-        return self.channels, math.prod(self.shape[1:-1]), self.shape[-1] if len(self.shape) > 1 else 1
+        """The channels, height and width of an image. A sequence is one row, and a vector one pixel."""
+        channels, *sides = self.shape[1:] or (1,)
+        return channels, math.prod(sides[:-1]), sides[-1] if sides else 1
+
+    def with_side(self, axis: int, side: int) -> "TensorType":
+        return replace(self, shape=(*self.shape[:axis], side, *self.shape[axis + 1 :]))
+
+    def check_axis(self, axis: int) -> None:
+        """Require an axis that an operation may work along."""
+        check_integers("axis", (axis,), 1, 0, len(self.shape) - 1)
+        check(axis or self.constant, ACROSS_BATCH)
+
+    def check_floats(self) -> None:
+        check(self.element == "float32", f"it takes floats, not {self.element}")

@@ -2,15 +2,24 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from tritlab.ir.types import MAX_SUM, Levels, check, check_array, check_integers
+from tritlab.ir.types import EXACT_INTEGERS, Levels, check, check_array, check_integers
+
+_MAX_SIDE = 2**24
 
 
 def digits_per_byte(levels: Levels) -> int:
     """Return how many codes one byte holds."""
     return max(digits for digits in range(1, 9) if levels.count**digits <= 256)
+
+
+def digit_table(levels: Levels) -> np.ndarray:
+    """Return the codes that each byte holds, as int8 of shape (256, digits)."""
+    places = levels.count ** np.arange(digits_per_byte(levels))
+    return (levels.low + np.arange(256)[:, None] // places % levels.count * levels.spacing).astype(np.int8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,9 +35,9 @@ class Weights:
     data: np.ndarray
 
     def __post_init__(self) -> None:
-        check_integers("weights' shape", self.shape, None, 1, MAX_SUM)
+        check_integers("weights' shape", self.shape, None, 1, _MAX_SIDE)
         check(len(self.shape) in (2, 4), "its weights must have two or four axes")
-        check(self.fan_in <= MAX_SUM, f"its fan-in of {self.fan_in:,} is past the limit of {MAX_SUM:,}")
+        check(self.fan_in <= _MAX_SIDE, f"its fan-in of {self.fan_in:,} is past the limit of {_MAX_SIDE:,}")
         if self.levels is None:
             check_array("weight", self.data, np.float32, (self.size,))
             return
@@ -54,9 +63,7 @@ class Weights:
         """Return the codes as int8, or the floats."""
         if self.levels is None:
             return self.data.reshape(self.shape)
-        places = self.levels.count ** np.arange(digits_per_byte(self.levels))
-        table = self.levels.low + np.arange(256)[:, None] // places % self.levels.count * self.levels.spacing
-        return table.astype(np.int8).take(self.data, axis=0).ravel()[: self.size].reshape(self.shape)
+        return digit_table(self.levels).take(self.data, axis=0).ravel()[: self.size].reshape(self.shape)
 
     @property
     def size(self) -> int:
@@ -67,9 +74,12 @@ class Weights:
         return math.prod(self.shape[1:])
 
     def largest_sum(self, inputs: Levels) -> int:
-        """Return a bound on the magnitude of any sum, which is tight where it would otherwise pass `MAX_SUM`."""
+        """Return a bound on the magnitude of any sum, which is tight where it would pass `EXACT_INTEGERS`."""
         assert self.levels is not None
         bound = self.fan_in * self.levels.peak * inputs.peak
-        if bound <= MAX_SUM:
-            return bound
-        return int(np.abs(self.unpack()).reshape(self.shape[0], -1).sum(axis=1, dtype=np.int64).max()) * inputs.peak
+        return bound if bound <= EXACT_INTEGERS else self.largest_norm * inputs.peak
+
+    @cached_property
+    def largest_norm(self) -> int:
+        """The largest sum of magnitudes in one filter."""
+        return int(np.abs(self.unpack()).reshape(self.shape[0], -1).sum(axis=1, dtype=np.int64).max())

@@ -27,22 +27,22 @@ class Window:
 
     def positions(self, x: TensorType) -> tuple[int, int]:
         """Return the height and width of the output."""
-        check(len(x.shape) in (2, 3), f"it takes a sequence or an image, not the shape {x.shape}")
+        check(len(x.shape) in (3, 4), f"it takes a sequence or an image, not the shape {x.shape[1:]}")
         height, width = (
             (side + sum(self.padding[axis::2]) - self.dilation[axis] * (self.size[axis] - 1) - 1) // self.stride[axis]
             + 1
             for axis, side in enumerate(x.map[1:])
         )
-        check(height > 0 and width > 0, f"its window is larger than its input of shape {x.shape}")
-        padded = (x.map[1] + sum(self.padding[0::2])) * (x.map[2] + sum(self.padding[1::2])) * x.channels
+        check(height > 0 and width > 0, f"its window is larger than its input of shape {x.shape[1:]}")
+        padded = (x.map[1] + sum(self.padding[0::2])) * (x.map[2] + sum(self.padding[1::2])) * x.map[0]
         check(padded <= 2 * MAX_ELEMENTS, f"its padded input is past the limit of {2 * MAX_ELEMENTS:,} elements")
         return height, width
 
     def output_shape(self, x: TensorType, channels: int) -> tuple[int, ...]:
         """Return the output's shape, which has as many axes as the input's."""
         height, width = self.positions(x)
-        check(len(x.shape) == 3 or height == 1, "its window leaves the one row of a sequence")
-        return (channels, height, width) if len(x.shape) == 3 else (channels, width)
+        check(len(x.shape) == 4 or height == 1, "its window leaves the one row of a sequence")
+        return (x.shape[0], channels, height, width) if len(x.shape) == 4 else (x.shape[0], channels, width)
 
     def always_meets(self, x: TensorType) -> bool:
         """Tell whether the window covers more than padding at each of its positions."""
@@ -59,7 +59,7 @@ class Window:
 
     def taps(self, x: np.ndarray, fill: float) -> Iterator[np.ndarray]:
         """Yield, row by row, what each tap sees of a batch, as (batch, channels, output height, output width)."""
-        kind = TensorType(x.shape[1:])
+        kind = TensorType(x.shape)
         height, width = self.positions(kind)
         top, left, bottom, right = self.padding
         x = np.pad(x.reshape(len(x), *kind.map), [(0, 0), (0, 0), (top, bottom), (left, right)], constant_values=fill)

@@ -1,0 +1,153 @@
+"""Writing a graph as formulas on values. An operation on constants is worked out at once.
+
+So one formula serves twice: on a `Builder`'s inputs it adds nodes, and on constants it computes what they would.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tritlab.ir import ops
+from tritlab.ir.expression import Arithmetic, Expression, Term
+from tritlab.ir.graph import Graph, Node, Output, pruned
+from tritlab.ir.types import ACROSS_BATCH, EXACT_INTEGERS, Levels, TensorType, check
+
+
+@dataclass(frozen=True, eq=False)
+class Value(Arithmetic):
+    """A constant with its `array`, or a value of the graph that a `builder` is making."""
+
+    type: TensorType
+    array: np.ndarray | None = None
+    builder: Builder | None = None
+    index: int = -1
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.type.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.type.shape)
+
+    def primitive(self, name: str, *operands: Any) -> Value:
+        return pointwise(lambda *terms: Term(name, tuple(map(Term.of, terms))), *operands)
+
+    def to(self, dtype: str) -> Value:
+        return self if self.type.element == dtype else pointwise(lambda x: x, self, dtype=dtype)
+
+    def reshape(self, shape: Sequence[int]) -> Value:
+        return self if tuple(shape) == self.shape else apply(ops.Reshape(tuple(shape)), self)
+
+    def permute(self, axes: Sequence[int]) -> Value:
+        return self if list(axes) == sorted(axes) else apply(ops.Permute(tuple(axes)), self)
+
+    def take(self, axis: int, indices: Sequence[int] | np.ndarray, fill: float = 0.0) -> Value:
+        """Return the entries that `indices` name along an axis, and `fill` where one is -1."""
+        chosen = np.array(indices, np.int32)
+        if np.array_equal(chosen, np.arange(self.shape[axis])):
+            return self
+        return apply(ops.Select(axis, chosen, Term.of(fill).number), self)
+
+
+def constant(values: Any) -> Value:
+    """Return an array or a number as a constant of float32, int32 or bool."""
+    array = np.asarray(values)
+    if array.dtype.kind in "iu":
+        fits = not array.size or (array.min() > -EXACT_INTEGERS and array.max() < EXACT_INTEGERS)
+        check(fits, f"it takes an integer of {EXACT_INTEGERS:,} or more")
+    dtype = {"b": "bool", "i": "int32", "u": "int32"}.get(array.dtype.kind, "float32")
+    with np.errstate(over="ignore"):
+        return Value(TensorType(array.shape, dtype, constant=True), array.astype(dtype, copy=False))
+
+
+def apply(op: ops.Op, *inputs: Value) -> Value:
+    """Return an operation's result: a new node, or a constant if all inputs are."""
+    builder = next((x.builder for x in inputs if x.builder), None)
+    if builder:
+        return builder.add(op, *inputs)
+    return Value(op.output(*(x.type for x in inputs)), np.asarray(op.apply(*(x.array for x in inputs))))
+
+
+def pointwise(function: Callable[..., Term | float], *operands: Any, dtype: str = "float32") -> Value:
+    """Return `function` of the operands, as one operation. Values broadcast as in torch; the rest are passed as given."""
+    values = list(dict.fromkeys(x for x in operands if isinstance(x, Value)))
+    rank = max(x.rank for x in values)
+    live = [x for x in values if x.builder]
+    check(all(x.rank == rank for x in live), ACROSS_BATCH)
+    tensors = {x: x if x.builder else _beside(x.reshape((1,) * (rank - x.rank) + x.shape), live) for x in values}
+    literals = {
+        x: Term.of(y.array.item()) for x, y in tensors.items() if live and y.array is not None and y.array.size == 1
+    }
+    arguments = [x for x in values if x not in literals]
+
+    def traced(*terms: Term) -> Term | float:
+        known = literals | dict(zip(arguments, terms, strict=True))
+        return function(*(known[x] if isinstance(x, Value) else x for x in operands))
+
+    return apply(ops.Pointwise(Expression.trace(traced, len(arguments)), dtype), *(tensors[x] for x in arguments))
+
+
+def concatenate(parts: Sequence[Value], axis: int) -> Value:
+    """Return the parts one after another along an axis."""
+    if any(part.builder for part in parts):
+        parts = [part if part.builder else _one_row(part) for part in parts]
+    return parts[0] if len(parts) == 1 else apply(ops.Concat(axis), *parts)
+
+
+def _beside(x: Value, live: Sequence[Value]) -> Value:
+    """Return a constant without the repeats that broadcasting against the `live` values would restore."""
+    if not live:
+        return x
+    x = _one_row(x)
+    for axis in range(1, x.rank):
+        if any(y.shape[axis] == x.shape[axis] for y in live) and _is_uniform(x, axis):
+            x = x.take(axis, [0])
+    return x
+
+
+def _one_row(x: Value) -> Value:
+    check(_is_uniform(x, 0), "its constant differs from one input of the batch to the next")
+    return x.take(0, [0])
+
+
+def _is_uniform(x: Value, axis: int) -> bool:
+    assert x.array is not None
+    bits = x.array.view(f"u{x.array.itemsize}")
+    return bool((bits == bits.take([0], axis)).all())
+
+
+class Builder:
+    """Collects nodes, each checked at once, so that an error can name the operation that caused it."""
+
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.types: list[TensorType] = []
+        self.name = "input"  # of the module that new nodes come from
+
+    def input(self, shape: Sequence[int], dtype: str = "float32") -> Value:
+        """Add an input. Its shape is given without the batch."""
+        return self.add(ops.Input((1, *shape), dtype))
+
+    def add(self, op: ops.Op, *inputs: Value) -> Value:
+        """Add a node, and before it the constants that it reads."""
+        node = Node(op, tuple(map(self._index, inputs)), self.name)
+        self.types.append(node.output(self.types))
+        self.nodes.append(node)
+        return Value(self.types[-1], builder=self, index=len(self.nodes) - 1)
+
+    def graph(self, *outputs: Value | Output, **details: Any) -> Graph:
+        """Return the graph of all that the outputs depend on. `details` are the other fields of `Graph`."""
+        ports = (y if isinstance(y, Output) else Output(self._index(y), str(y.type.element)) for y in outputs)
+        return Graph(*pruned(self.nodes, ports), **details)
+
+    def _index(self, x: Value) -> int:
+        if x.array is None:
+            return x.index
+        if isinstance(x.type.element, Levels):
+            x = replace(x, array=x.array.astype(np.float32))
+        return self.add(ops.Constant(np.array(x.array, order="C"))).index
