@@ -3,10 +3,11 @@
 import numpy as np
 
 from support import graphs
-from support.graphs import BINARY, BIT, BYTE, INT4, INT8, TERNARY, TRIT, pick, values
+from support.graphs import BINARY, BIT, BYTE, CAST, INT4, INT8, TERNARY, TRIT, affine, pick, values
 from tritlab.ir import ops, reference
-from tritlab.ir.graph import Graph, Node, leading_to
-from tritlab.ir.types import Levels, TensorType
+from tritlab.ir.builder import concatenate, pointwise
+from tritlab.ir.graph import Graph, Node, Output, pruned
+from tritlab.ir.types import Levels
 from tritlab.ir.weights import Weights
 from tritlab.ir.window import Window
 
@@ -22,41 +23,36 @@ def stack_case(seed):
     rng = np.random.default_rng(seed)
     shape = (pick(rng, [1, 2, 3, 4, 7]), *(int(side) for side in rng.integers(6, 21, pick(rng, [1, 2, 2, 2]))))
     x = rng.integers(256, size=(2, *shape)).astype(np.float32)
-    operations, y = [], x
-
-    def add(op):
-        nonlocal y
-        operations.append(op)
-        y = reference.apply(op, y)
-
+    graph = graphs.Growing(rng, x)
     levels = pick(rng, [BYTE, INT8, TERNARY, TRIT, BINARY])
-    add(ops.Affine(rng.uniform(0.5, 1, pick(rng, [1, shape[0]])).astype(np.float32), floats(-100.0 * (levels.low < 0))))
-    add(ops.Quantize(float(np.float32(100 / levels.peak)), levels))
+    graph.add(affine(rng.uniform(0.5, 1, pick(rng, [1, shape[0]])), -100.0 * (levels.low < 0)))
+    graph.add(ops.Quantize(float(np.float32(100 / levels.peak)), levels))
     for _ in range(rng.integers(1, 4)):
-        channels, flat = y.shape[1], y.ndim == 3
+        channels, flat = graph.x.shape[1], graph.x.ndim == 3
         groups = pick(rng, [1, 1, 1, channels, 2 - channels % 2])
         window = Window((1, 3), padding=(0, 1, 0, 1)) if flat else Window((3, 3), padding=(1, 1, 1, 1))
-        window = window if rng.random() < 0.7 else graphs.random_window(rng, y.shape[1:])
+        window = window if rng.random() < 0.7 else graphs.random_window(rng, graph.x.shape[1:])
         size = (groups * pick(rng, [1, 4, 5, 12, 33][: 5 if groups < 3 else 2]), channels // groups, *window.size)
         kind = pick(rng, [TERNARY, TERNARY, TERNARY, BINARY, INT4])
         layer = {"weights": Weights.pack(values(rng, kind, size), kind), "window": window, "groups": groups}
         levels = pick(rng, [TERNARY, TERNARY, TRIT, TRIT, BINARY, BIT, Levels(0, 15), Levels(-3, 3, 2)])
-        sums = np.moveaxis(reference.apply(ops.Conv(**layer), y), 1, 0).reshape(size[0], -1)
+        sums = np.moveaxis(ops.Conv(**layer).apply(graph.x), 1, 0).reshape(size[0], -1)
         drawn = np.take_along_axis(sums, rng.integers(sums.shape[1], size=(size[0], levels.count - 1)), 1)
         drawn[0, -1], drawn[-1, 0] = 2**24 + 1, pick(rng, [0, -(2**24) - 1])
-        add(ops.Conv(**layer, thresholds=np.sort(drawn.astype(np.int32)), levels=levels))
-        _, height, width = TensorType(y.shape[1:]).map
+        graph.add(ops.Conv(**layer, thresholds=np.sort(drawn.astype(np.int32)), levels=levels))
+        _, height, width = graph.value.type.map
         side = pick(rng, [(2, 2), (2, 2), (1, 4), (3, 3), (2, 1), (4, 4)])
         side = min(side[0], height), min(side[1], width)
         if rng.random() < 0.7:
             over = (0, 0, *(pick(rng, [0, count - 1]) for count in side))  # as ceil_mode gives
-            add(ops.MaxPool(Window(side, side, padding=over), pick(rng, [None, rng.random(size[0]) < 0.5])))
+            graph.add(ops.MaxPool(Window(side, side, padding=over), pick(rng, [None, rng.random(size[0]) < 0.5])))
     if rng.random() < 0.5:
-        add(ops.Reshape((y[0].size,)))
-        add(ops.Dense(weights=Weights.pack(values(rng, TERNARY, (pick(rng, [2, 10, 16, 27]), y.shape[1])), TERNARY)))
+        inputs = graph.value.type.size
+        graph.add(ops.Reshape((1, inputs)))
+        graph.add(ops.Dense(weights=Weights.pack(values(rng, TERNARY, (pick(rng, [2, 10, 16, 27]), inputs)), TERNARY)))
     else:
-        add(ops.Cast())
-    return graphs.chain(shape, *operations), x
+        graph.add(CAST)
+    return graph.graph(), x
 
 
 def small_vgg(width=12):
@@ -68,14 +64,14 @@ def small_vgg(width=12):
         weights = Weights.pack(values(rng, TERNARY, shape), TERNARY)
         return kind(weights=weights, **{"thresholds": thresholds, "levels": TRIT} | options)
 
-    operations, inputs = [ops.Affine(floats(1), floats(-73)), ops.Quantize(1.5, INT8)], 1
+    operations, inputs = [affine(1, -73), ops.Quantize(1.5, INT8)], 1
     for outputs in width, 2 * width, 4 * width:
         operations.append(layer(ops.Conv, (outputs, inputs, 3, 3), 50 if inputs == 1 else 1, window=same))
         operations += [layer(ops.Conv, (outputs, outputs, 3, 3), window=same), ops.MaxPool(Window((2, 2), (2, 2)))]
         inputs = outputs
-    operations += [ops.Reshape((9 * inputs,)), layer(ops.Dense, (8 * width, 9 * inputs))]
+    operations += [ops.Reshape((1, 9 * inputs)), layer(ops.Dense, (8 * width, 9 * inputs))]
     operations += [layer(ops.Dense, (8 * width,) * 2), layer(ops.Dense, (10, 8 * width), thresholds=None, levels=None)]
-    return graphs.chain((1, 28, 28), *operations, *(ops.Affine(*values(rng, None, (2, 10))) for _ in range(2)))
+    return graphs.chain((1, 28, 28), *operations, *(affine(*values(rng, None, (2, 10))) for _ in range(2)))
 
 
 def any_case(seed):
@@ -94,36 +90,40 @@ def _edge_cases():
     noise = np.random.default_rng(0).standard_normal((1, 3, 40), np.float32)
     on_zeros = {
         "nothing": [],
-        "relu": [ops.Clamp(0.0, None)],
-        "bounds of minus zero": [ops.Clamp(None, -0.0), ops.Affine(floats(-1), floats(-0.0)), ops.Clamp(-0.0, 1.5)],
-        "a shift of zero": [ops.Affine(floats(-2), floats(0))],
-        "leaky": [ops.Leaky(floats(0))],
+        "relu": [lambda x: x.at_least(0.0)],
+        "bounds of minus zero": [
+            lambda x: x.at_most(-0.0),
+            affine(-1, -0.0),
+            lambda x: pointwise(lambda x: x.at_least(-0.0).at_most(1.5), x),
+        ],
+        "a shift of zero": [affine(-2, 0)],
+        "leaky": [lambda x: x.leak(0.0)],
         "pooled zeros": [ops.MaxPool(Window((1, 2), (1, 2)))],
         "averaged zeros": [ops.AveragePool(*spans, floats(1, -2, 3)[None])],
         "summed zeros": [ops.Quantize(1.0, TERNARY), ops.Conv(weights=negated, window=Window((1, 1)))],
-        "a fill of minus zero": [ops.Select(2, np.array([-1, 0, 4], np.int32), -0.0)],
+        "a fill of minus zero": [lambda x: x.take(3, [-1, 0, 4], -0.0)],
     }
     cases = {name: (graphs.chain((1, 2, 6), *operations), zeros) for name, operations in on_zeros.items()}
     for levels in TERNARY, BINARY, TRIT, INT8:
-        cases[f"ties {levels!r}"] = graphs.chain(ties.shape[1:], ops.Quantize(1.0, levels), ops.Cast()), ties
+        cases[f"ties {levels!r}"] = graphs.chain(ties.shape[1:], ops.Quantize(1.0, levels), CAST), ties
     padded = ops.Quantize(1.0, BINARY), ops.Conv(weights=ones, window=Window((3, 3), padding=(1, 1, 1, 1)))
     cases["binary padding"] = graphs.chain((1, 3, 3), *padded), np.ones((1, 1, 3, 3), np.float32)
-    rounded = ops.Affine(noise[0, :, 0], noise[0, :, 1]), ops.Divide(floats(3)), ops.Affine(floats(0.1), floats(0.7))
+    rounded = affine(noise[0, :, 0], noise[0, :, 1]), lambda x: x / 3.0, affine(0.1, 0.7)
     cases["two roundings"] = graphs.chain((3, 40), *rounded), noise
-    cases["one number"] = graphs.chain((), ops.Quantize(0.375, TERNARY), ops.Cast(), rounded[2]), floats(0.2)
+    cases["one number"] = graphs.chain((), ops.Quantize(0.375, TERNARY), CAST, lambda x: x * 0.1 + 0.7), floats(0.2)
     cases["five axes"] = (
-        graphs.chain((3, 2, 2, 5, 2), ops.Quantize(0.375, INT4), ops.Cast()),
+        graphs.chain((3, 2, 2, 5, 2), ops.Quantize(0.375, INT4), CAST),
         noise.reshape(1, 3, 2, 2, 5, 2),
     )
-    doubled = Node(rounded[0], (0,), "a"), Node(ops.Add(), (1, 1), "b"), Node(ops.Concat(1), (2, 2), "c")
-    cases["a value read twice"] = Graph((3, 40), doubled), noise
+    doubled = rounded[0], lambda x: x + x, lambda x: concatenate([x, x], 2)
+    cases["a value read twice"] = graphs.chain((3, 40), *doubled), noise
     # The sums are 2²⁴ and -2²⁴, each one away from a threshold that float32 cannot hold.
     extreme = Weights.pack(np.repeat(np.array([[64], [-64]]), 2048, axis=1), Levels(-64, 64))
     limits = np.array([[2**24, 2**24 + 1], [-(2**24), -(2**24) + 1]], np.int32)
     largest = (
         ops.Quantize(1.0, Levels(0, 128)),
         ops.Dense(weights=extreme, thresholds=limits, levels=TERNARY),
-        ops.Cast(),
+        CAST,
     )
     cases["the largest sums"] = graphs.chain((2048,), *largest), np.full((1, 2048), 128, np.float32)
     return cases
@@ -136,13 +136,17 @@ def labelled(classes=HOSTILE, **facts):
     """Return a small classifier whose node and class names are all trouble."""
     weights = Weights.pack(values(np.random.default_rng(0), TERNARY, (len(classes), 6)), TERNARY)
     names = ["*/ int x; /*\\", "a\n#error\0\ud800??/"]
-    nodes = Node(ops.Quantize(0.5, TERNARY), (0,), names[0]), Node(ops.Dense(weights=weights), (1,), names[1])
-    return Graph((6,), nodes, classes=tuple(classes), **facts)
+    nodes = (
+        Node(ops.Input((1, 6)), (), "input"),
+        Node(ops.Quantize(0.5, TERNARY), (0,), names[0]),
+        Node(ops.Dense(weights=weights), (1,), names[1]),
+    )
+    return Graph(nodes, (Output(2),), classes=tuple(classes), **facts)
 
 
 def check_first_float_layer(graph, x, run):
     """Hold `run` to the reference up to the first layer that sums floats. Past it, a last bit can flip a code."""
-    value = 1 + [node.name for node in graph.nodes].index(graph.float_layers()[0])
-    front = Graph(graph.input_shape, leading_to(graph.nodes, value))
-    expected = reference.run(front, x)
+    value = [node.name for node in graph.nodes].index(graph.float_layers()[0])
+    front = Graph(*pruned(graph.nodes, [Output(value)]))
+    (expected,) = reference.run(front, x)
     np.testing.assert_allclose(run(front), expected, rtol=0, atol=1e-4 * np.abs(expected).max())
