@@ -27,7 +27,7 @@ add_subdirectory(csrc)
 
 if(SKBUILD)
   find_package(Python REQUIRED COMPONENTS Interpreter Development.SABIModule)
-  python_add_library(_core MODULE USE_SABI 3.11 WITH_SOABI csrc/python/module.c csrc/python/steps.c)
+  python_add_library(_core MODULE USE_SABI 3.11 WITH_SOABI csrc/python/module.c)
   target_compile_definitions(_core PRIVATE PY_SSIZE_T_CLEAN)
   target_link_libraries(_core PRIVATE tritlab)
   install(TARGETS _core DESTINATION tritlab/runtime)

@@ -5,9 +5,9 @@ set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 # A fused multiply-add would change the last bit of x * a + c. These come after a project's own flags, and so undo its
-# -ffast-math. Nothing here reads the floating-point flags.
-add_compile_options(-fno-fast-math -ffp-contract=off -fno-trapping-math)
-add_compile_definitions(TL_STRICT_FLOATS)
+# -ffast-math. Nothing here reads the floating-point flags or errno.
+add_compile_options(-fno-fast-math -ffp-contract=off -fno-trapping-math -fno-math-errno)
+add_compile_definitions(TL_HOSTED)
 include_directories(core host)
 
 file(GLOB core CONFIGURE_DEPENDS core/*.c)
@@ -15,6 +15,8 @@ file(GLOB scalar_kernels CONFIGURE_DEPENDS kernels/scalar/*.c)
 file(GLOB vector_kernels CONFIGURE_DEPENDS kernels/vector/*.c)
 file(GLOB host CONFIGURE_DEPENDS host/*.c)
 
+set(plain_loops ${scalar_kernels})
+list(FILTER plain_loops EXCLUDE REGEX "/(backend|finish|pool)[.]c$")
 set_source_files_properties(kernels/scalar/pointwise.c PROPERTIES COMPILE_OPTIONS -funroll-loops)
 
 add_library(tritlab_core OBJECT ${core} ${scalar_kernels})
@@ -23,16 +25,16 @@ target_compile_options(tritlab_core PRIVATE -Wpedantic)
 
 find_package(Threads REQUIRED)
 add_library(tritlab STATIC ${host} $<TARGET_OBJECTS:tritlab_core>)
-target_link_libraries(tritlab PUBLIC Threads::Threads)
+target_link_libraries(tritlab PUBLIC Threads::Threads m)
 
-# A vector backend is the vector sources and two scalar ones, compiled with one instruction set's isa.h and flags.
+# A vector backend is the vector sources and the plain loops, compiled with one instruction set's isa.h and flags.
 # Only these objects get such flags, so the library loads on any processor. A source beside that isa.h takes the place
 # of the vector one with its name.
 function(add_backend isa)
   file(GLOB own_kernels CONFIGURE_DEPENDS kernels/${isa}/*.c)
   list(TRANSFORM own_kernels REPLACE "/${isa}/([a-z_]+[.]c)$" "/vector/\\1" OUTPUT_VARIABLE replaced)
   list(REMOVE_ITEM vector_kernels ${replaced} "")
-  add_library(tritlab_${isa} OBJECT ${own_kernels} ${vector_kernels} kernels/scalar/dot.c kernels/scalar/pointwise.c)
+  add_library(tritlab_${isa} OBJECT ${own_kernels} ${vector_kernels} ${plain_loops})
   target_include_directories(tritlab_${isa} PRIVATE kernels/${isa} kernels/vector kernels/scalar)
   target_compile_definitions(tritlab_${isa} PRIVATE TL_VECTOR_BACKEND)
   target_compile_options(tritlab_${isa} PRIVATE ${ARGN})

@@ -38,7 +38,7 @@ typedef struct {
     int first_channel, channels; /* the first counted over all groups */
 } tl_tile;
 
-typedef enum { TL_INT16, TL_INT32, TL_FLOAT } tl_sum_type;
+typedef enum { TL_SUM_INT16, TL_SUM_INT32, TL_SUM_FLOAT } tl_sum_type;
 
 typedef struct {
     size_t channel; /* packed bytes for each output channel */
@@ -54,6 +54,7 @@ struct tl_kernel {
     int lanes;      /* channels are worked on in multiples of this, which divides nr */
     bool depthwise; /* each output channel reads its own input channel, and all count as one group */
     bool merges;    /* narrow groups may be joined, with zero weights between them, to fill the lanes */
+    bool encodes;   /* `stage` encodes each input of a band once, and copies no patches */
     int line_unit;  /* if not 0: in a banded layer, zero weights round each line of a filter up to a multiple of this */
     float mac_cost; /* roughly, in nanoseconds */
 
@@ -74,33 +75,11 @@ struct tl_kernel {
                      void *spare);
 };
 
-/* A chain whose constants are repeated over `span` pixels, so that its loops are long however few the channels. */
-typedef struct {
-    tl_map input, output;
-    int span, link_count;
-    tl_link links[TL_MAX_LINKS];
-} tl_chain;
-
-typedef struct {
-    tl_map input, output;
-    tl_window window;
-    const uint8_t *flip; /* 0xFF in the channels that keep their smallest code, else 0 */
-} tl_pool;
-
-typedef struct {
-    /* Reads `pixels` pixels from planes that lie `plane` elements apart. Returns whether all are finite. */
-    bool (*import)(const void *planes, tl_input_type type, size_t plane, int channels, int pixels, float *x);
-    void (*cast)(const uint8_t *codes, tl_levels levels, size_t count, float *x);
-    void (*link)(const tl_link *link, const float *other, size_t count, float *x);
-    void (*round)(const float *x, tl_levels levels, size_t count, uint8_t *codes);
-} tl_pointwise;
-
 struct tl_backend {
     const char *name;
     const tl_kernel *const *kernels; /* fastest first: the first that fits is used, and one always does; then NULL */
-    const tl_pointwise *pointwise;
     void (*finish)(const tl_layer *layer, const tl_tile *tile, const void *sums, uint8_t *output);
-    void (*pool)(const tl_pool *pool, const uint8_t *input, int first_pixel, int end_pixel, uint8_t *output);
+    tl_runner *runners[TL_KINDS]; /* for each kind of step but a layer */
 };
 
 static inline size_t tl_larger(size_t a, size_t b) { return a > b ? a : b; }

@@ -1,7 +1,7 @@
 /* Preparing a layer: repack the stored weights and thresholds for its kernel. */
 #include <string.h>
 
-#include "task.h"
+#include "layer.h"
 
 /* For each byte, its digits as codes. */
 static void fill_digit_table(tl_levels levels, int8_t table[256][8]) {
@@ -14,7 +14,7 @@ static void fill_digit_table(tl_levels levels, int8_t table[256][8]) {
 }
 
 /* Returns stored weights `first` to `first + count`, unpacked into `room` if they are codes. */
-static const void *unpack(const tl_step *step, int8_t table[256][8], size_t first, size_t count, int8_t *room) {
+static const void *unpack(const tl_layer_step *step, int8_t table[256][8], size_t first, size_t count, int8_t *room) {
     if (tl_is_float(step->weight_levels)) return (const float *)step->weights + first;
     const uint8_t *bytes = step->weights;
     size_t digits = (size_t)step->digits, end = (first + count + digits - 1) / digits;
@@ -24,7 +24,7 @@ static const void *unpack(const tl_step *step, int8_t table[256][8], size_t firs
 }
 
 /* From the step's [inputs][height][width] to the order of the layer's patches. */
-static void reorder(const tl_layer *layer, const tl_step *step, const uint8_t *from, uint8_t *filter) {
+static void reorder(const tl_layer *layer, const tl_layer_step *step, const uint8_t *from, uint8_t *filter) {
     size_t bytes = tl_element_bytes(step->weight_levels), taps = (size_t)tl_taps(&step->window);
     size_t inputs = (size_t)(step->input.channels / step->groups), width = (size_t)step->window.width;
     if (taps == 1) {
@@ -41,7 +41,7 @@ static void reorder(const tl_layer *layer, const tl_step *step, const uint8_t *f
     }
 }
 
-static void pack_filters(const tl_layer *layer, const tl_step *step, int8_t *room, uint8_t *filter) {
+static void pack_filters(const tl_layer *layer, const tl_layer_step *step, int8_t *room, uint8_t *filter) {
     const tl_kernel *kernel = layer->kernel;
     const int inputs = step->input.channels / step->groups, outputs = step->output.channels / step->groups;
     size_t bytes = tl_element_bytes(step->weight_levels), depth = (size_t)inputs * (size_t)tl_taps(&step->window);
@@ -61,7 +61,7 @@ static void pack_filters(const tl_layer *layer, const tl_step *step, int8_t *roo
 }
 
 /* A threshold is repeated `spacing` times, so that the number reached is the output byte itself. */
-static void pack_thresholds(const tl_layer *layer, const tl_step *step) {
+static void pack_thresholds(const tl_layer *layer, const tl_layer_step *step) {
     tl_levels levels = step->output.levels;
     int stored = (levels.high - levels.low) / levels.spacing, never = step->largest_sum + 1;
     for (int row = 0; row < layer->threshold_rows; row++) {
@@ -70,7 +70,7 @@ static void pack_thresholds(const tl_layer *layer, const tl_step *step) {
             int threshold = k < stored ? step->thresholds[(size_t)own * (size_t)stored + (size_t)k] : never;
             size_t at = (size_t)row * layer->threshold_stride + (size_t)channel;
             threshold = tl_max(-step->largest_sum, tl_min(threshold, never));
-            if (layer->kernel->sums == TL_INT16) {
+            if (layer->kernel->sums == TL_SUM_INT16) {
                 ((int16_t *)layer->thresholds)[at] = (int16_t)threshold;
             } else {
                 ((int32_t *)layer->thresholds)[at] = threshold;
@@ -79,15 +79,10 @@ static void pack_thresholds(const tl_layer *layer, const tl_step *step) {
     }
 }
 
-size_t tl_prepare_layer(tl_task *task, const tl_step *step, int max_images, tl_memory *kept, tl_memory *temporary) {
-    tl_layer *layer = &task->as.layer;
-    *layer = tl_shape_layer(step, task->backend);
+void tl_pack_layer(tl_layer *layer, const tl_layer_step *step, tl_memory *kept, tl_memory *temporary) {
     const tl_kernel *kernel = layer->kernel;
-    layer->tile_rows = tl_min(kernel->mr, tl_round_up(tl_pixels(&layer->output) * max_images, 4));
-
     tl_kernel_sizes sizes = kernel->sizes(layer);
     size_t channels = (size_t)layer->groups * (size_t)tl_round_up(layer->outputs, kernel->lanes);
-    task->cost = tl_layer_cost(layer);
     layer->channel_bytes = sizes.channel;
     layer->blocks = tl_take(kept, channels * sizes.channel);
     layer->table = tl_take(kept, sizes.table);
@@ -107,5 +102,4 @@ size_t tl_prepare_layer(tl_task *task, const tl_step *step, int max_images, tl_m
         pack_filters(layer, step, room, filter);
         if (layer->thresholds) pack_thresholds(layer, step);
     }
-    return tl_layer_scratch(layer);
 }

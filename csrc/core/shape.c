@@ -5,7 +5,7 @@
  *
  *   groups  several become one, in which each member's filters are zero on the others' inputs;
  *   pixels  n neighbours in a line become one pixel of n times the channels. Its window spans all of theirs. */
-#include "task.h"
+#include "layer.h"
 
 #define MAX_MERGED_DEPTH 4096
 #define MAX_BANDED_TAP 128 /* inputs of a 1x1 window; more are faster read where they lie */
@@ -75,7 +75,7 @@ static void merge_pixels(tl_layer *layer, const tl_backend *backend) {
     }
 }
 
-tl_layer tl_shape_layer(const tl_step *step, const tl_backend *backend) {
+tl_layer tl_shape_layer(const tl_layer_step *step, const tl_backend *backend, int max_inputs) {
     tl_layer layer = {
         .input = step->input,
         .output = step->output,
@@ -95,6 +95,7 @@ tl_layer tl_shape_layer(const tl_step *step, const tl_backend *backend) {
     settle(&layer);
     merge_groups(&layer);
     merge_pixels(&layer, backend);
+    layer.tile_rows = tl_min(layer.kernel->mr, tl_round_up(tl_pixels(&layer.output) * step->maps * max_inputs, 4));
     return layer;
 }
 

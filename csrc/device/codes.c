@@ -1,7 +1,7 @@
 /* The two passes over codes that belong to no one kernel. */
 #include "words.h"
 
-const uint8_t tl_device_version_1 = 1;
+const uint8_t tl_device_version_2 = 2;
 
 void tl_look_up(const tl_map *map, const uint8_t *tables, int table_stride, const uint8_t *input, uint8_t *output) {
     const int channels = map->channels, pixels = tl_pixels(map);

@@ -2,7 +2,7 @@
  * writes each step as constant data, and calls the core's own function for it. Only layers have kernels of their own
  * here, which read weights where they lie and work on 32-bit words.
  *
- * Tensors are those of tritlab.h, for one image. Scratch memory is aligned to 4 bytes, and a tensor of codes is
+ * Tensors are those of steps.h, for one input. Scratch memory is aligned to 4 bytes, and a tensor of codes is
  * followed by 3 bytes that may be read. An output may lie over the part of its input that has been read for the last
  * time. */
 #ifndef TL_DEVICE_H
@@ -11,7 +11,6 @@
 #include <limits.h>
 
 #include "shared.h"
-#include "task.h"
 
 #if INT_MAX < 2147483647
 #error "tritlab needs an int of 32 bits"
@@ -49,6 +48,6 @@ void tl_look_up(const tl_map *map, const uint8_t *tables, int table_stride, cons
 
 /* Every exported model reads this, so that one linked to another version of these files fails to link. The number
  * changes with anything that exported models depend on. */
-extern const uint8_t tl_device_version_1;
+extern const uint8_t tl_device_version_2;
 
 #endif

@@ -15,26 +15,21 @@ typedef struct tl_program tl_program;
 /* The working memory of one call at a time. It grows with the threads, not with the batch, and is kept for the next. */
 typedef struct tl_workspace tl_workspace;
 
-typedef enum { TL_OK, TL_NOT_FINITE, TL_OUT_OF_MEMORY } tl_status;
-
 typedef struct {
-    const void *input; /* [images][channels][height][width] */
-    tl_input_type input_type;
-    float *output;
-    size_t images;
+    const tl_port *ports; /* the inputs and then the outputs, each row-major with the batch first */
+    size_t count;         /* the batch's length */
     int threads;     /* at most; small jobs use fewer */
     double *seconds; /* NULL, or for each step a total to add its time to */
 } tl_call;
 
-/* Both return NULL if memory runs out. The first step reads the input, and the last writes the output. */
-tl_program *tl_program_create(const tl_step *steps, int count, size_t arena_bytes, const tl_backend *backend);
+/* Both return NULL if memory runs out. The plan, and all that it points to, must outlive the program. */
+tl_program *tl_program_create(const tl_plan *plan, const tl_backend *backend);
 tl_workspace *tl_workspace_create(void);
 
 void tl_program_destroy(tl_program *program);
 void tl_workspace_destroy(tl_workspace *workspace);
 
-const char *tl_program_kernel(const tl_program *program, int step);
-tl_product tl_program_product(const tl_program *program, int step);
+tl_facts tl_program_facts(const tl_program *program, int step);
 
 /* A workspace belongs to the one program that it is first used with. */
 tl_status tl_program_run(const tl_program *program, tl_workspace *workspace, const tl_call *call);

@@ -17,10 +17,10 @@ static const tl_backend *fastest(void) {
     return tl_available_backend(index);
 }
 
-tl_session *tl_session_open_1(const tl_step *steps, int count, size_t arena_bytes, int threads) {
+tl_session *tl_session_open_2(const tl_plan *plan, int threads) {
     tl_session *session = malloc(sizeof *session);
     if (!session) return NULL;
-    session->program = tl_program_create(steps, count, arena_bytes, fastest());
+    session->program = tl_program_create(plan, fastest());
     session->workspace = tl_workspace_create();
     session->threads = tl_max(1, threads);
     if (session->program && session->workspace) return session;
@@ -28,8 +28,8 @@ tl_session *tl_session_open_1(const tl_step *steps, int count, size_t arena_byte
     return NULL;
 }
 
-int tl_session_run(tl_session *session, const void *inputs, tl_input_type type, float *outputs, size_t count) {
-    tl_call call = {inputs, type, outputs, count, session->threads, NULL};
+int tl_session_run(tl_session *session, const tl_port *ports, size_t count) {
+    tl_call call = {ports, count, session->threads, NULL};
     return (int)tl_program_run(session->program, session->workspace, &call);
 }
 

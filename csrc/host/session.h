@@ -8,10 +8,10 @@ typedef struct tl_session tl_session;
 
 /* Returns NULL if memory runs out. The number in the name changes with the meaning of steps, so that a model fails to
  * link with another version of these files. */
-tl_session *tl_session_open_1(const tl_step *steps, int count, size_t arena_bytes, int threads);
+tl_session *tl_session_open_2(const tl_plan *plan, int threads);
 
 /* Returns a tl_status. */
-int tl_session_run(tl_session *session, const void *inputs, tl_input_type type, float *outputs, size_t count);
+int tl_session_run(tl_session *session, const tl_port *ports, size_t count);
 
 const char *tl_session_backend(void);
 

@@ -5,23 +5,25 @@
 
 #include "backend.h"
 #include "host.h"
-#include "steps.h"
 
 #define CAPSULE "tritlab.plan"
 #define MAX_IDLE 64
+#define MAX_PORTS 256
 
 /* Each call under way has a workspace to itself. The idle ones are handled under the GIL, which also holds at a fork.
  */
 typedef struct {
     tl_program *program;
-    size_t input_elements, output_elements;
-    int steps, idle_count;
+    Py_buffer steps; /* a tl_plan, whose owner keeps all that it points to */
+    size_t sizes[MAX_PORTS]; /* each port's elements for one input */
+    int inputs, ports, idle_count;
     tl_workspace *idle[MAX_IDLE];
 } plan;
 
 static void destroy(plan *self) {
     for (int i = 0; i < self->idle_count; i++) tl_workspace_destroy(self->idle[i]);
     tl_program_destroy(self->program);
+    PyBuffer_Release(&self->steps);
     free(self);
 }
 
@@ -59,65 +61,57 @@ static PyObject *kernel_table(PyObject *Py_UNUSED(module), PyObject *arguments) 
     return names;
 }
 
-static PyObject *kernels(PyObject *Py_UNUSED(module), PyObject *capsule) {
-    plan *self = PyCapsule_GetPointer(capsule, CAPSULE);
-    if (!self) return NULL;
-    PyObject *names = PyList_New(0);
-    for (int i = 0; i < self->steps; i++) names = with_name(names, tl_program_kernel(self->program, i));
-    return names;
-}
+static int step_count(const plan *self) { return ((const tl_plan *)self->steps.buf)->steps_count; }
 
-static PyObject *products(PyObject *Py_UNUSED(module), PyObject *capsule) {
+static PyObject *facts(PyObject *Py_UNUSED(module), PyObject *capsule) {
     plan *self = PyCapsule_GetPointer(capsule, CAPSULE);
-    PyObject *list = self ? PyList_New(self->steps) : NULL;
-    for (int i = 0; list && i < self->steps; i++) {
-        tl_product p = tl_program_product(self->program, i);
-        PyObject *item = Py_BuildValue("iiiiii", p.rows, p.groups, p.outputs, p.depth, p.tile_rows, p.banded);
+    PyObject *list = self ? PyList_New(step_count(self)) : NULL;
+    for (int i = 0; list && i < step_count(self); i++) {
+        tl_facts f = tl_program_facts(self->program, i);
+        PyObject *item = Py_BuildValue("siiiiiNiiN", f.kernel, f.rows, f.groups, f.outputs, f.depth, f.tile_rows,
+                                       PyBool_FromLong(f.banded), f.lanes, f.weight_bits, PyBool_FromLong(f.encodes));
         if (!item || PyList_SetItem(list, i, item)) Py_CLEAR(list);
     }
     return list;
 }
 
+static bool read_sizes(plan *self, PyObject *sizes) {
+    if (PyList_Size(sizes) > MAX_PORTS || self->steps.len != sizeof(tl_plan)) {
+        PyErr_SetString(PyExc_ValueError, "this is not a plan that the core can run");
+        return false;
+    }
+    self->ports = (int)PyList_Size(sizes);
+    for (int i = 0; i < self->ports; i++) self->sizes[i] = PyLong_AsSize_t(PyList_GetItem(sizes, i));
+    return !PyErr_Occurred();
+}
+
 static PyObject *prepare(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    PyObject *descriptions, *capsule = NULL;
-    Py_ssize_t arena_bytes;
+    PyObject *sizes, *capsule = NULL;
     const char *name;
     const tl_backend *backend;
-    if (!PyArg_ParseTuple(arguments, "O!ns", &PyList_Type, &descriptions, &arena_bytes, &name) ||
-        !(backend = find_backend(name)))
-        return NULL;
-
-    int count = (int)PyList_Size(descriptions), read = 0;
-    tl_step *steps = calloc((size_t)count, sizeof *steps);
     plan *self = calloc(1, sizeof *self);
-    while (steps && self && read < count && tl_read_step(PyList_GetItem(descriptions, read), &steps[read])) read++;
-    if (read == count) {
-        self->steps = count;
-        self->input_elements = tl_elements(&steps[0].input);
-        self->output_elements = tl_elements(&steps[count - 1].output);
+    if (self && PyArg_ParseTuple(arguments, "y*O!is", &self->steps, &PyList_Type, &sizes, &self->inputs, &name) &&
+        read_sizes(self, sizes) && (backend = find_backend(name))) {
         PyThreadState *state = PyEval_SaveThread();
-        self->program = tl_program_create(steps, count, (size_t)arena_bytes, backend);
+        self->program = tl_program_create(self->steps.buf, backend);
         PyEval_RestoreThread(state);
         if (self->program) capsule = PyCapsule_New(self, CAPSULE, destroy_capsule);
     }
-    free(steps);
     if (!capsule && self) destroy(self);
     return capsule || PyErr_Occurred() ? capsule : PyErr_NoMemory();
 }
 
-/* Returns whether the core can read an input as it lies. */
-static bool describe_input(const Py_buffer *input, tl_call *call) {
-    if (strcmp(input->format, "f") == 0) {
-        call->input_type = TL_FLOAT32;
-    } else if (strcmp(input->format, "B") == 0) {
-        call->input_type = TL_UINT8;
-    } else if (strcmp(input->format, "d") == 0) {
-        call->input_type = TL_FLOAT64;
+/* Returns whether the core can take an array as it lies. */
+static bool describe(const Py_buffer *array, tl_port *port) {
+    const char *format = array->format;
+    if (!format[0] || format[1] || !strchr("fdB?ilq", format[0])) return false;
+    if (format[0] == 'f' || format[0] == 'd') {
+        port->type = array->itemsize == 4 ? TL_FLOAT32 : TL_FLOAT64;
     } else {
-        return false;
+        port->type = array->itemsize == 1 ? TL_UINT8 : array->itemsize == 4 ? TL_INT32 : TL_INT64;
     }
-    call->input = input->buf;
-    return PyBuffer_IsContiguous(input, 'C') && (uintptr_t)input->buf % (uintptr_t)input->itemsize == 0;
+    port->data = array->buf;
+    return PyBuffer_IsContiguous(array, 'C') && (uintptr_t)array->buf % (uintptr_t)array->itemsize == 0;
 }
 
 static PyObject *run_call(plan *self, const tl_call *call) {
@@ -135,26 +129,30 @@ static PyObject *run_call(plan *self, const tl_call *call) {
 }
 
 static PyObject *run(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    PyObject *capsule, *source, *result = NULL;
-    Py_buffer input = {0}, output = {0}, seconds = {0};
-    tl_call call = {0};
-    if (!PyArg_ParseTuple(arguments, "OOw*i|w*", &capsule, &source, &output, &call.threads, &seconds)) return NULL;
+    PyObject *capsule, *given, *result = NULL;
+    Py_buffer arrays[MAX_PORTS], seconds = {0};
+    Py_ssize_t count;
+    tl_port ports[MAX_PORTS];
+    int threads, held = 0;
+    if (!PyArg_ParseTuple(arguments, "OO!ni|w*", &capsule, &PyTuple_Type, &given, &count, &threads, &seconds))
+        return NULL;
     plan *self = PyCapsule_GetPointer(capsule, CAPSULE);
-    if (self && PyObject_GetBuffer(source, &input, PyBUF_RECORDS_RO) == 0) {
-        call.output = output.buf;
-        call.images = (size_t)output.len / sizeof(float) / self->output_elements;
-        call.seconds = seconds.buf;
-        if (!describe_input(&input, &call)) {
-            result = Py_NewRef(Py_None);
-        } else if ((size_t)input.len != call.images * self->input_elements * (size_t)input.itemsize ||
-                   (seconds.buf && (size_t)seconds.len != (size_t)self->steps * sizeof(double))) {
-            PyErr_SetString(PyExc_ValueError, "the arrays' sizes do not match the plan");
-        } else {
-            result = run_call(self, &call);
-        }
+    bool readable = true, fits = self && PyTuple_Size(given) == self->ports;
+    for (; fits && held < self->ports; held++) {
+        Py_buffer *array = &arrays[held];
+        int access = held < self->inputs ? PyBUF_RECORDS_RO : PyBUF_RECORDS;
+        if (PyObject_GetBuffer(PyTuple_GetItem(given, held), array, access)) break;
+        readable &= describe(array, &ports[held]);
+        fits = (size_t)array->len == (size_t)count * self->sizes[held] * (size_t)array->itemsize;
     }
-    PyBuffer_Release(&input);
-    PyBuffer_Release(&output);
+    if (PyErr_Occurred()) {
+        /* It stands. */
+    } else if (!fits || (seconds.buf && (size_t)seconds.len != (size_t)step_count(self) * sizeof(double))) {
+        PyErr_SetString(PyExc_ValueError, "the arrays' sizes do not match the plan");
+    } else {
+        result = readable ? run_call(self, &(tl_call){ports, (size_t)count, threads, seconds.buf}) : Py_NewRef(Py_None);
+    }
+    while (held > 0) PyBuffer_Release(&arrays[--held]);
     PyBuffer_Release(&seconds);
     return result;
 }
@@ -162,8 +160,7 @@ static PyObject *run(PyObject *Py_UNUSED(module), PyObject *arguments) {
 static PyMethodDef methods[] = {
     {"backends", backends, METH_NOARGS, NULL},
     {"kernel_table", kernel_table, METH_VARARGS, NULL},
-    {"kernels", kernels, METH_O, NULL},
-    {"products", products, METH_O, NULL},
+    {"facts", facts, METH_O, NULL},
     {"prepare", prepare, METH_VARARGS, NULL},
     {"run", run, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},

@@ -4,13 +4,16 @@ import numpy as np
 import pytest
 
 import tritlab
-from support import assert_same_bits, graphs
+from support import assert_same_bits, assert_same_outputs, branching, graphs
 from tritlab.ir import ops
+from tritlab.ir.primitives import PRIMITIVES
 from tritlab.ir.weights import Weights
 from tritlab.ir.window import Window
-from tritlab.runtime import Program, _core
+from tritlab.runtime import Program, engine_of
+from tritlab.runtime.engine import kernel_table
 
 SEEDS = range(600)
+BACKENDS = tritlab.backends()[1:]
 
 
 @pytest.mark.parametrize("block", range(0, len(SEEDS), 20))
@@ -20,15 +23,36 @@ def test_random_graphs(case, block):
         graph, x = case(seed)
         program = Program(graph)
         expected = program.run(x, backend="reference")
-        for backend in _core.backends():
+        for backend in BACKENDS:
             assert program.run(x, backend=backend, threads=1).tobytes() == expected.tobytes(), (seed, backend)
             assert program.run(x, backend=backend, threads=3).tobytes() == expected.tobytes(), (seed, backend)
 
 
-@pytest.mark.parametrize("backend", _core.backends())
+def assert_backends_agree(graph, inputs, note):
+    program = Program(graph)
+    expected = branching.run(program, inputs, backend="reference")
+    for backend in BACKENDS:
+        for threads in 1, 3:
+            outputs = branching.run(program, inputs, backend=backend, threads=threads)
+            assert_same_outputs(outputs, expected, (note, backend, threads))
+
+
+@pytest.mark.parametrize("block", range(0, 1500, 100))
+def test_random_graphs_of_every_operation(block):
+    for seed in range(block, block + 100):
+        assert_backends_agree(*branching.branching_case(seed), seed)
+
+
+@pytest.mark.parametrize("name", PRIMITIVES)
+def test_primitives_on_zeros_denormals_infinities_and_nan(name):
+    assert_backends_agree(*branching.primitive_case(name), name)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
 def test_the_random_graphs_reach_every_kernel(backend):
-    used = {name for seed in SEEDS[:200] for name in _core.kernels(Program(graphs.random_case(seed)[0])._plan(backend))}
-    assert set(_core.kernel_table(backend)) <= used
+    engines = (engine_of(Program(graphs.random_case(seed)[0])) for seed in SEEDS[:200])
+    used = {facts.kernel for engine in engines for facts in engine.facts(backend)}
+    assert set(kernel_table(backend)) <= used
 
 
 def merged_product(backend, inputs, levels, *, side, each, groups=1):
@@ -36,10 +60,11 @@ def merged_product(backend, inputs, levels, *, side, each, groups=1):
     weights = Weights.pack(np.ones((groups * each, each, 3, 3), np.int8), levels)
     layer = ops.Conv(weights=weights, window=Window((3, 3), (1, 1), (1, 1), (1, 1, 1, 1)), groups=groups)
     program = Program(graphs.chain((groups * each, side, side), ops.Quantize(1.0, inputs), layer))
-    return _core.products(program._plan(backend))[1][:3]
+    facts = engine_of(program).facts(backend)[1]
+    return facts.rows, facts.groups, facts.outputs
 
 
-@pytest.mark.parametrize("backend", _core.backends()[1:])
+@pytest.mark.parametrize("backend", BACKENDS[1:])
 @pytest.mark.parametrize("inputs", [graphs.TERNARY, graphs.BINARY, graphs.BYTE], ids=repr)
 def test_narrow_layers_merge_their_pixels_and_wide_ones_do_not(backend, inputs):
     def shape(channels):
@@ -52,7 +77,7 @@ def test_narrow_layers_merge_their_pixels_and_wide_ones_do_not(backend, inputs):
     assert shape(128) == (28 * 28, 128)
 
 
-@pytest.mark.parametrize("backend", _core.backends()[1:])
+@pytest.mark.parametrize("backend", BACKENDS[1:])
 def test_narrow_groups_merge_and_wide_ones_do_not(backend):
     def shape(groups, each):
         return merged_product(backend, graphs.TERNARY, graphs.TERNARY, side=8, each=each, groups=groups)[1:]

@@ -32,12 +32,13 @@ static void multiply(const tl_layer *layer, const tl_tile *tile, const void *pan
 
 const tl_kernel TL_NAME(tl_ternary) = {
     .name = "t2t2_planes_" TL_ISA_TEXT,
-    .sums = TL_INT16,
+    .sums = TL_SUM_INT16,
     .mr = 128,
     .nr = NR,
     .lanes = LANES,
     .merges = true,
     .line_unit = WORD,
+    .encodes = true,
     .mac_cost = 0.0008f,
     .fits = tl_is_ternary_layer,
     .sizes = sizes,

@@ -44,7 +44,7 @@ static void multiply_integers(const tl_layer *layer, const tl_tile *tile, const 
 
 const tl_kernel TL_NAME(tl_dot_integers) = {
     .name = "u8i8_dot_" TL_ISA_TEXT,
-    .sums = TL_INT32,
+    .sums = TL_SUM_INT32,
     .mr = 16,
     .nr = NR,
     .lanes = 1,
@@ -80,7 +80,7 @@ static void multiply_floats(const tl_layer *layer, const tl_tile *tile, const vo
 
 const tl_kernel TL_NAME(tl_dot_floats) = {
     .name = "f32f32_dot_" TL_ISA_TEXT,
-    .sums = TL_FLOAT,
+    .sums = TL_SUM_FLOAT,
     .mr = 8,
     .nr = NR,
     .lanes = 1,

@@ -6,7 +6,7 @@ void tl_finish_scalar(const tl_layer *layer, const tl_tile *tile, const void *su
     for (int row = 0; row < tile->rows; row++) {
         size_t first = (size_t)(tile->first_row + row) * (size_t)layer->output.channels + (size_t)tile->first_channel;
         const int32_t *sum = (const int32_t *)sums + row * layer->kernel->nr;
-        if (layer->kernel->sums == TL_FLOAT) {
+        if (layer->kernel->sums == TL_SUM_FLOAT) {
             memcpy((float *)output + first, sum, channels * sizeof(float));
         } else if (tl_is_float(layer->output.levels)) {
             for (size_t c = 0; c < channels; c++) ((float *)output)[first + c] = (float)sum[c];

@@ -1,4 +1,4 @@
-/* No instruction set in particular. The other backends compile dot.c and pointwise.c again, with their own isa.h. */
+/* No instruction set in particular. The other backends compile most of this folder again, with their own isa.h. */
 #ifndef TL_ISA_H
 #define TL_ISA_H
 

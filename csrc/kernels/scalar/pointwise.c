@@ -1,86 +1,70 @@
-/* The pieces of a chain. Each float operation is rounded once, as IEEE 754 says, so all processors agree. */
-#include "floats.h"
-#include "shared.h"
+/* A pointwise step: each piece is loaded, taken through all instructions while it is in cache, and stored. */
+#include "primitives.h"
+#include "transfers.h"
 
-/* One and three channels have loops of their own, because compilers vectorise only a constant stride. */
-#define INTERLEAVE(type)                                                                                     \
-    do {                                                                                                     \
-        const type *from = planes;                                                                           \
-        if (channels == 1) {                                                                                 \
-            for (size_t p = 0; p < count; p++) x[p] = (float)from[p];                                        \
-        } else if (channels == 3) {                                                                          \
-            for (size_t p = 0; p < count; p++) {                                                             \
-                for (size_t c = 0; c < 3; c++) x[3 * p + c] = (float)from[c * plane + p];                    \
-            }                                                                                                \
-        } else {                                                                                             \
-            for (size_t c = 0; c < (size_t)channels; c++) {                                                  \
-                for (size_t p = 0; p < count; p++) x[p * (size_t)channels + c] = (float)from[c * plane + p]; \
-            }                                                                                                \
-        }                                                                                                    \
-    } while (0)
+typedef struct {
+    const tl_pointwise_step *step;
+    const float *sources[TL_MAX_SOURCES];
+    float *registers;
+} machine;
 
-/* NaN and infinity are told by their bits, since -ffast-math lets a compiler assume that comparisons meet neither. */
-#define INFINITE 0x7F800000
-
-static inline int32_t magnitude(float x) {
-    int32_t bits;
-    memcpy(&bits, &x, sizeof bits);
-    return bits & INT32_MAX;
+static inline bool is_literal(const tl_pointwise_step *step, int slot) {
+    return (unsigned)(slot - step->sources_count) < (unsigned)step->literals_count;
 }
 
-static bool import(const void *planes, tl_input_type type, size_t plane, int channels, int pixels, float *restrict x) {
-    const size_t count = (size_t)pixels;
-    switch (type) {
-        case TL_UINT8: INTERLEAVE(uint8_t); return true;
-        case TL_FLOAT32: INTERLEAVE(float); break;
-        case TL_FLOAT64: INTERLEAVE(double); break;
+static inline const float *operand(const machine *m, int slot) {
+    if (slot < m->step->sources_count) return m->sources[slot];
+    slot -= m->step->sources_count;
+    if (slot < m->step->literals_count) return m->step->literals + slot;
+    return m->registers + (slot - m->step->literals_count) * m->step->piece;
+}
+
+static bool load_sources(machine *m, const tl_pass *pass, int first, int count) {
+    for (int i = 0; i < m->step->sources_count; i++) {
+        const tl_source *source = &m->step->sources[i];
+        if (source->buffer.port == TL_SUMS) {
+            m->sources[i] = pass->sums + (first - pass->first_sum);
+        } else if (source->target < 0) {
+            m->sources[i] = (const float *)tl_address(pass, &source->buffer) + tl_locate(source, first, 1).at;
+        } else {
+            float *target = m->registers + source->target * m->step->piece;
+            if (!tl_load(source, pass, first, count, target)) return false;
+            m->sources[i] = target;
+        }
     }
-    int bad = 0;
-    for (size_t i = 0; i < count * (size_t)channels; i++) bad |= magnitude(x[i]) >= INFINITE;
-    return !bad;
+    return true;
 }
 
-static void cast(const uint8_t *restrict codes, tl_levels levels, size_t count, float *restrict x) {
-    for (size_t i = 0; i < count; i++) x[i] = (float)(codes[i] + levels.low);
-}
-
-static void link(const tl_link *link, const float *restrict other, size_t count, float *restrict x) {
-    const float *restrict a = link->a, *restrict b = link->b;
-    switch (link->kind) {
-        case TL_AFFINE:
-            for (size_t i = 0; i < count; i++) x[i] = tl_opaque(x[i] * a[i]) + b[i];
-            break;
-        case TL_DIVIDE:
-            for (size_t i = 0; i < count; i++) x[i] = x[i] / tl_opaque(a[i]);
-            break;
-        case TL_CLAMP:
-            for (size_t i = 0; i < count; i++) {
-                float raised = tl_opaque(x[i]) < a[i] ? a[i] : x[i];
-                x[i] = tl_opaque(raised) > b[i] ? b[i] : raised;
-            }
-            break;
-        case TL_ADD:
-            for (size_t i = 0; i < count; i++) x[i] = x[i] + other[i];
-            break;
-        case TL_LEAKY:
-            for (size_t i = 0; i < count; i++) {
-                float leaked = x[i] * a[i];
-                x[i] = tl_opaque(x[i]) > 0 ? x[i] : leaked;
-            }
-            break;
+static void run_instructions(const machine *m, int count) {
+    const tl_pointwise_step *step = m->step;
+    for (const uint16_t *code = step->code; code < step->code + 5 * step->instructions; code += 5) {
+        const float *x[3];
+        unsigned varying = 0;
+        for (int k = 0; k < 3; k++) {
+            x[k] = operand(m, code[2 + k]);
+            varying |= (unsigned)!is_literal(step, code[2 + k]) << k;
+        }
+        tl_apply(code[0], (size_t)count, m->registers + code[1] * step->piece, x, varying);
     }
 }
 
-/* Thresholds are whole or half numbers, so floor(2x), which is exact, decides which of them x reaches. */
-static void round_to_levels(const float *restrict x, tl_levels levels, size_t count, uint8_t *restrict codes) {
-    const float low = (float)levels.low, high = (float)levels.high;
-    for (size_t i = 0; i < count; i++) {
-        float raised = x[i] > low ? x[i] : low; /* NaN reaches no threshold */
-        float twice = 2 * (raised < high ? raised : high);
-        int halves = (int)twice;
-        halves -= (float)halves > twice;
-        codes[i] = (uint8_t)((halves - 2 * levels.low + levels.spacing) >> 1 & -levels.spacing);
+tl_status TL_NAME(tl_pointwise)(const void *body, const tl_pass *pass, int first, int end, void *scratch) {
+    const tl_pointwise_step *step = body;
+    machine m;
+    m.step = step;
+    m.registers = scratch;
+    for (int count; first < end; first += count) {
+        const int column = first % step->row;
+        count = step->piece >= step->row ? step->piece - column : tl_min(step->piece, step->row - column);
+        count = tl_min(count, end - first);
+        if (!load_sources(&m, pass, first, count)) return TL_NOT_FINITE;
+        if (step->instructions) run_instructions(&m, count);
+        /* The first result comes last, because it may lie over a source. */
+        for (const tl_result *result = step->results + step->results_count; result > step->results;) {
+            result--;
+            if (!tl_store(&result->buffer, pass, (size_t)first, (size_t)count, operand(&m, result->slot)))
+                return TL_OUT_OF_RANGE;
+        }
     }
+    return TL_OK;
 }
-
-const tl_pointwise TL_NAME(tl_pointwise) = {.import = import, .cast = cast, .link = link, .round = round_to_levels};

@@ -4,7 +4,7 @@
 #include "floats.h"
 #include "windows.h"
 
-static void start(const tl_pool *pool, uint8_t *best) {
+static void start(const tl_pool_step *pool, uint8_t *best) {
     if (tl_is_float(pool->input.levels)) {
         for (int c = 0; c < pool->input.channels; c++) ((float *)best)[c] = -INFINITY;
     } else {
@@ -12,7 +12,7 @@ static void start(const tl_pool *pool, uint8_t *best) {
     }
 }
 
-static void meet(const tl_pool *pool, const uint8_t *tap, uint8_t *restrict best) {
+static void meet(const tl_pool_step *pool, const uint8_t *tap, uint8_t *restrict best) {
     const int channels = pool->input.channels;
     if (tl_is_float(pool->input.levels)) {
         const float *x = (const float *)tap;
@@ -24,7 +24,10 @@ static void meet(const tl_pool *pool, const uint8_t *tap, uint8_t *restrict best
     }
 }
 
-void tl_pool_scalar(const tl_pool *pool, const uint8_t *input, int first_pixel, int end_pixel, uint8_t *output) {
+tl_status tl_pool_scalar(const void *body, const tl_pass *pass, int first_pixel, int end_pixel, void *scratch) {
+    const tl_pool_step *pool = body;
+    const uint8_t *input = tl_address(pass, &pool->source);
+    uint8_t *output = tl_address(pass, &pool->result);
     tl_walk walk = tl_begin_walk(&pool->window, &pool->input, &pool->output, first_pixel);
     for (int pixel = first_pixel; pixel < end_pixel; pixel++) {
         tl_view view = tl_next_view(&walk);
@@ -36,4 +39,6 @@ void tl_pool_scalar(const tl_pool *pool, const uint8_t *input, int first_pixel, 
             }
         }
     }
+    (void)scratch;
+    return TL_OK;
 }

@@ -20,8 +20,24 @@
 #define TL_ISA_TEXT TL_EXPAND_QUOTE(TL_ISA)
 
 extern const tl_kernel TL_NAME(tl_dot_integers), TL_NAME(tl_dot_floats);
-extern const tl_pointwise TL_NAME(tl_pointwise);
 void TL_NAME(tl_finish)(const tl_layer *layer, const tl_tile *tile, const void *sums, uint8_t *output);
-void TL_NAME(tl_pool)(const tl_pool *pool, const uint8_t *input, int first_pixel, int end_pixel, uint8_t *output);
+tl_runner TL_NAME(tl_pointwise), TL_NAME(tl_pool), TL_NAME(tl_average), TL_NAME(tl_reduce), TL_NAME(tl_copy),
+    TL_NAME(tl_embedding);
+
+#define TL_RUNNERS                                                                                                  \
+    {                                                                                                               \
+        [TL_POINTWISE] = TL_NAME(tl_pointwise), [TL_POOL] = TL_NAME(tl_pool), [TL_AVERAGE] = TL_NAME(tl_average), \
+        [TL_REDUCE] = TL_NAME(tl_reduce), [TL_COPY] = TL_NAME(tl_copy), [TL_EMBEDDING] = TL_NAME(tl_embedding),   \
+    }
+
+/* The host's build defines TL_HOSTED. It has loops for each common case, which compilers vectorise, and a
+ * microcontroller keeps one small loop for all. */
+#ifdef TL_HOSTED
+#define TL_IS_HOSTED true
+#define TL_SPECIALISED static inline __attribute__((always_inline))
+#else
+#define TL_IS_HOSTED false
+#define TL_SPECIALISED static
+#endif
 
 #endif

@@ -25,5 +25,4 @@
 KERNELS(DECLARE)
 static const tl_kernel *const kernels[] = {KERNELS(ADDRESS) NULL};
 
-const tl_backend TL_NAME(tl_backend) = {TL_ISA_TEXT, kernels, &TL_NAME(tl_pointwise), TL_NAME(tl_finish),
-                                        TL_NAME(tl_pool)};
+const tl_backend TL_NAME(tl_backend) = {TL_ISA_TEXT, kernels, TL_NAME(tl_finish), TL_RUNNERS};

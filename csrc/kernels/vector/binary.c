@@ -72,10 +72,11 @@ static void multiply(const tl_layer *layer, const tl_tile *tile, const void *pan
 
 const tl_kernel TL_NAME(tl_binary) = {
     .name = "b1b1_lookup_" TL_ISA_TEXT,
-    .sums = TL_INT16,
+    .sums = TL_SUM_INT16,
     .mr = 128,
     .nr = NR,
     .lanes = TL_VECTOR,
+    .encodes = true,
     .mac_cost = 0.001f,
     .fits = is_binary_layer,
     .bands = bands,

@@ -177,7 +177,7 @@ static void multiply_wide(const tl_layer *layer, const tl_tile *tile, const void
 
 const tl_kernel TL_NAME(tl_bytes_narrow) = {
     .name = "u8i8_quads16_" TL_ISA_TEXT,
-    .sums = TL_INT16,
+    .sums = TL_SUM_INT16,
     .mr = 64,
     .nr = NR,
     .lanes = LANES,
@@ -191,7 +191,7 @@ const tl_kernel TL_NAME(tl_bytes_narrow) = {
 
 const tl_kernel TL_NAME(tl_bytes_wide) = {
     .name = "u8i8_quads32_" TL_ISA_TEXT,
-    .sums = TL_INT32,
+    .sums = TL_SUM_INT32,
     .mr = 96,
     .nr = NR,
     .lanes = LANES,

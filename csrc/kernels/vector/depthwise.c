@@ -95,7 +95,7 @@ static void multiply_floats(const tl_layer *layer, const tl_tile *tile, const vo
 
 const tl_kernel TL_NAME(tl_depthwise_codes) = {
     .name = "u8i8_depthwise_" TL_ISA_TEXT,
-    .sums = TL_INT16,
+    .sums = TL_SUM_INT16,
     .mr = 32,
     .nr = NR,
     .lanes = TL_VECTOR / 2,
@@ -110,7 +110,7 @@ const tl_kernel TL_NAME(tl_depthwise_codes) = {
 
 const tl_kernel TL_NAME(tl_depthwise_floats) = {
     .name = "f32_depthwise_" TL_ISA_TEXT,
-    .sums = TL_FLOAT,
+    .sums = TL_SUM_FLOAT,
     .mr = 16,
     .nr = NR,
     .lanes = TL_VECTOR / 4,

@@ -47,9 +47,9 @@ static void to_floats(const tl_layer *layer, const tl_tile *tile, const void *su
     const int channels = tile->channels;
     for (int row = 0; row < tile->rows; row++, y += layer->output.channels) {
         int at = row * layer->kernel->nr;
-        if (layer->kernel->sums == TL_INT16) {
+        if (layer->kernel->sums == TL_SUM_INT16) {
             for (int c = 0; c < channels; c++) y[c] = ((const int16_t *)sums)[at + c];
-        } else if (layer->kernel->sums == TL_INT32) {
+        } else if (layer->kernel->sums == TL_SUM_INT32) {
             for (int c = 0; c < channels; c++) y[c] = (float)((const int32_t *)sums)[at + c];
         } else {
             memcpy(y, (const float *)sums + at, (size_t)channels * sizeof(float));
@@ -59,7 +59,7 @@ static void to_floats(const tl_layer *layer, const tl_tile *tile, const void *su
 
 void TL_NAME(tl_finish)(const tl_layer *layer, const tl_tile *tile, const void *sums, uint8_t *output) {
     size_t first = (size_t)tile->first_row * (size_t)layer->output.channels + (size_t)tile->first_channel;
-    bool wide = layer->kernel->sums == TL_INT32;
+    bool wide = layer->kernel->sums == TL_SUM_INT32;
     if (tl_is_float(layer->output.levels)) {
         to_floats(layer, tile, sums, (float *)output + first);
     } else if (layer->threshold_rows > 2) {

@@ -115,7 +115,7 @@ static void stage(const tl_layer *layer, const tl_tile *tile, const uint8_t *inp
 
 const tl_kernel TL_NAME(tl_floats) = {
     .name = "f32_strips_" TL_ISA_TEXT,
-    .sums = TL_FLOAT,
+    .sums = TL_SUM_FLOAT,
     .mr = 32,
     .nr = NR,
     .lanes = STRIP,

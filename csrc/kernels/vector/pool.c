@@ -29,7 +29,10 @@ TL_INLINE void pool_run(const bool floats, const int rows, const int columns, co
     }
 }
 
-void TL_NAME(tl_pool)(const tl_pool *pool, const uint8_t *input, int first_pixel, int end_pixel, uint8_t *output) {
+tl_status TL_NAME(tl_pool)(const void *body, const tl_pass *pass, int first_pixel, int end_pixel, void *scratch) {
+    const tl_pool_step *pool = body;
+    const uint8_t *input = tl_address(pass, &pool->source);
+    uint8_t *output = tl_address(pass, &pool->result);
     tl_walk walk = tl_begin_walk(&pool->window, &pool->input, &pool->output, first_pixel);
     const bool floats = tl_is_float(pool->input.levels);
     const uint8_t *flips = pool->flip;
@@ -49,4 +52,6 @@ void TL_NAME(tl_pool)(const tl_pool *pool, const uint8_t *input, int first_pixel
             pool_run(false, rows, columns, &walk, count, from, flips, to, end);
         }
     }
+    (void)scratch;
+    return TL_OK;
 }

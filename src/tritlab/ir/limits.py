@@ -3,7 +3,7 @@
 from tritlab.ir.types import MAX_ELEMENTS, TensorType, check
 
 MAX_NODES = 50_000
-MAX_PORTS = 256  # inputs and outputs together; TL_MAX_PORTS
+MAX_PORTS = 256  # inputs and outputs together, as in csrc/python/module.c
 MAX_ARENA_BYTES = 2**32  # for one input
 _MAX_OPERATIONS = 2**44  # for one input
 

@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-class Plan: ...
+class Prepared: ...
 
 def backends() -> list[str]:
     """Return the C backends that this processor can run, slowest first."""
@@ -10,14 +10,13 @@ def backends() -> list[str]:
 def kernel_table(backend: str, /) -> list[str]:
     """Return the names of a backend's kernels."""
 
-def prepare(steps: list[dict[str, Any]], arena_bytes: int, backend: str, /) -> Plan:
-    """Choose kernels and repack the weights for them."""
+def prepare(plan: Any, sizes: list[int], inputs: int, backend: str, /) -> Prepared:
+    """Choose kernels for a `tl_plan`, and repack the weights for them. `sizes` holds each port's elements."""
 
-def kernels(plan: Plan, /) -> list[str]:
-    """Return the kernel of each step."""
+def facts(prepared: Prepared, /) -> list[tuple[str, int, int, int, int, int, bool, int, int, bool]]:
+    """Return each step's `tl_facts`."""
 
-def products(plan: Plan, /) -> list[tuple[int, int, int, int, int, int]]:
-    """Return each step's `tl_product`: rows, groups, outputs, depth, tile rows, and whether it is banded."""
-
-def run(plan: Plan, x: np.ndarray, out: np.ndarray, threads: int, seconds: np.ndarray = ..., /) -> bool | None:
-    """Fill `out`, and return whether the input was finite; or None if C cannot read `x` as it lies."""
+def run(
+    prepared: Prepared, ports: tuple[np.ndarray, ...], count: int, threads: int, seconds: np.ndarray = ..., /
+) -> bool | None:
+    """Fill the outputs, and return whether all values were in range; or None if C cannot read an input as it lies."""

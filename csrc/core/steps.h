@@ -1,0 +1,221 @@
+/* A program's steps, as constant data. tritlab/plan/steps.py has the same structures, field for field.
+ *
+ * A step reads and writes buffers. A pass takes several inputs of the batch at once, and a buffer holds the elements of
+ * one after those of another. Steps are trusted: the planner made them from a validated graph. Enumerations are held in
+ * ints, whose size no compiler flag changes. */
+#ifndef TL_STEPS_H
+#define TL_STEPS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define TL_SLACK 64       /* bytes past its end that a kernel may read of the arena's buffers, and their alignment */
+#define TL_MAX_SOURCES 16 /* of a pointwise step */
+
+typedef enum { TL_OK, TL_NOT_FINITE, TL_OUT_OF_MEMORY, TL_OUT_OF_RANGE } tl_status;
+
+typedef enum { TL_FLOAT32, TL_FLOAT64, TL_UINT8, TL_INT32, TL_INT64 } tl_type;
+
+static inline size_t tl_type_bytes(int type) {
+    return type == TL_UINT8 ? 1 : type == TL_FLOAT32 || type == TL_INT32 ? 4 : 8;
+}
+
+/* The integers low, low + spacing, ..., high, each held as the byte `value - low`. A spacing of 0 stands for none. */
+typedef struct {
+    int low, high, spacing;
+} tl_levels;
+
+/* In place of a port: the arena or a constant, and the sums that a layer hands to its epilogue. */
+#define TL_NO_PORT (-1)
+#define TL_SUMS (-2)
+
+typedef struct {
+    const void *constant; /* NULL unless the elements are the same for every input */
+    ptrdiff_t offset;     /* in the arena of one input; a pass of n inputs multiplies it by n */
+    int port;             /* which of the caller's arrays it is, the inputs counted first */
+    int size;             /* elements for one input */
+    int type;             /* a port's is the caller's to give */
+    tl_levels levels;
+} tl_buffer;
+
+/* One of the caller's arrays, for the whole batch. */
+typedef struct {
+    void *data;
+    int type;
+} tl_port;
+
+/* One pass through the steps. */
+typedef struct {
+    const tl_port *ports;
+    uint8_t *arena;
+    size_t first; /* of the batch's inputs */
+    int inputs;
+    const float *sums; /* in an epilogue: the layer's sums, from element `first_sum` on */
+    int first_sum;
+} tl_pass;
+
+static inline int tl_type_of(const tl_pass *pass, const tl_buffer *buffer) {
+    return buffer->port >= 0 ? pass->ports[buffer->port].type : buffer->type;
+}
+
+static inline uint8_t *tl_address(const tl_pass *pass, const tl_buffer *buffer) {
+    if (buffer->constant) return (uint8_t *)buffer->constant;
+    if (buffer->port < 0) return pass->arena + buffer->offset * pass->inputs;
+    const tl_port *port = &pass->ports[buffer->port];
+    return (uint8_t *)port->data + pass->first * (size_t)buffer->size * tl_type_bytes(port->type);
+}
+
+/* Pointwise: an expression over a run of elements, which it takes through each instruction a piece at a time.
+ * tritlab/ir/primitives.py defines the primitives. TL_AFFINE is a product and then a sum, each rounded. */
+typedef enum {
+    TL_ADD,
+    TL_SUBTRACT,
+    TL_MULTIPLY,
+    TL_DIVIDE,
+    TL_SQRT,
+    TL_ABS,
+    TL_FLOOR,
+    TL_MAX,
+    TL_MIN,
+    TL_LESS,
+    TL_EQUAL,
+    TL_SELECT,
+    TL_LEAK,
+    TL_POWER,
+    TL_EXPONENT,
+    TL_AFFINE
+} tl_primitive;
+
+/* Axes come slowest first. The first runs on through the pass, whatever its side. Strides count elements. */
+typedef struct {
+    int side, stride;
+} tl_axis;
+
+/* The step's i-th element is the i-th that a walk along `axes` meets. */
+typedef struct {
+    tl_buffer buffer;
+    int start;
+    const tl_axis *axes;
+    int axes_count;
+    int target; /* the register that it is loaded into, or -1 if every piece is a run of floats that can stay in place */
+} tl_source;
+
+typedef struct {
+    tl_buffer buffer; /* quantized values are rounded to their levels, and int32 is checked against its limit */
+    int slot;
+} tl_result;
+
+/* Slots are numbered: the sources, the literals, and then the registers, each of which is a piece of scratch memory.
+ * An instruction is five numbers: its primitive, the register that it writes, and the slots of three operands. The
+ * register is never one of them, and a primitive of fewer operands repeats its last. */
+typedef struct {
+    const tl_source *sources;
+    int sources_count;
+    const float *literals;
+    int literals_count;
+    const uint16_t *code;
+    int instructions;
+    const tl_result *results; /* the first may lie over a source of floats, if it begins no later */
+    int results_count;
+    int row, piece; /* a piece is whole rows of elements, or lies within one */
+} tl_pointwise_step;
+
+/* The maps of layers and pools are NHWC. Each input has `maps` of them, one after another. */
+typedef struct {
+    int channels, height, width;
+    tl_levels levels; /* none for float32 */
+} tl_map;
+
+/* Padding at the bottom and right follows from the output's size. */
+typedef struct {
+    int height, width, stride_y, stride_x, dilation_y, dilation_x, top, left;
+} tl_window;
+
+/* A convolution, of which a dense layer is a case. */
+typedef struct {
+    tl_buffer source, result;
+    tl_map input, output;
+    int maps;
+    tl_window window;
+    int groups;
+    const void *weights; /* [outputs][inputs / groups][height][width]: floats, or `digits` base-n digits a byte */
+    tl_levels weight_levels;
+    int digits;
+    int largest_sum;                   /* a bound on the magnitude of an integer sum */
+    const int32_t *thresholds;         /* [outputs][levels - 1] if the output is quantized */
+    const tl_pointwise_step *epilogue; /* NULL, or what takes the sums as floats, in place of `result` */
+} tl_layer_step;
+
+/* Max-pooling. */
+typedef struct {
+    tl_buffer source, result;
+    tl_map input, output;
+    tl_window window;
+    const uint8_t *flip; /* 0xFF in the channels that keep their smallest quantized value, else 0 */
+} tl_pool_step;
+
+/* Average pooling of floats. */
+typedef struct {
+    tl_buffer source, result;
+    tl_map input, output;
+    const int32_t *bounds; /* where each output row's span begins and ends, then each column's */
+    const float *divisors; /* one for each output pixel */
+} tl_average_step;
+
+typedef enum { TL_REDUCE_SUM, TL_REDUCE_MAX, TL_REDUCE_ARGMAX } tl_reduction;
+
+/* Floats of [any][length][inner] to [any][inner]. */
+typedef struct {
+    tl_buffer source, result;
+    int reduction;
+    int length, inner;
+} tl_reduce_step;
+
+typedef struct {
+    int side, from, to; /* the last two are strides */
+} tl_copy_axis;
+
+/* Moves elements of one or four bytes. There are two axes or more, and the first runs on through the pass. */
+typedef struct {
+    tl_buffer source, result;
+    int source_start, result_start;
+    const tl_copy_axis *axes;
+    int axes_count;
+    int indexed;            /* -1, or the axis along which the source is read at `indices` */
+    const int32_t *indices; /* -1 stands for `fill` */
+    uint32_t fill;
+} tl_copy_step;
+
+/* For each int32 index, a row of a table as floats. */
+typedef struct {
+    tl_buffer source, result;
+    int rows, width;
+    const void *weights;       /* floats, or `digits` base-n digits a byte */
+    const int8_t *digit_table; /* NULL for floats, else [256][8]: the values that each byte holds */
+    int digits;
+} tl_embedding_step;
+
+typedef enum { TL_POINTWISE, TL_LAYER, TL_POOL, TL_AVERAGE, TL_REDUCE, TL_COPY, TL_EMBEDDING, TL_KINDS } tl_step_kind;
+
+/* Runs the units `first` to `end` of a step other than a layer, counted through the pass. Units are independent. They
+ * are the elements of the result, but the pixels of a pool or an average, the lines along a copy's last axis, and the
+ * indices of an embedding. */
+typedef tl_status tl_runner(const void *body, const tl_pass *pass, int first, int end, void *scratch);
+
+typedef struct {
+    int kind;
+    const void *body; /* the structure of that kind */
+    int units;        /* for one input */
+    int scratch;      /* bytes for each thread, besides a layer's own */
+    float cost;       /* nanoseconds for one input, roughly, besides a layer's own */
+} tl_step;
+
+/* A whole program. */
+typedef struct {
+    const tl_step *steps;
+    int steps_count;
+    ptrdiff_t arena_bytes, output_bytes; /* for one input */
+} tl_plan;
+
+#endif

@@ -1,0 +1,92 @@
+"""The step of each operation that is not pointwise, once its source and its result have their places."""
+
+import math
+
+import numpy as np
+
+from tritlab.ir import ops
+from tritlab.ir.weights import digit_table, digits_per_byte
+from tritlab.ir.window import Window
+from tritlab.plan import steps
+from tritlab.plan.steps import Bits, Buffer, CopyAxis, Geometry, Grid, Map, Step
+from tritlab.plan.target import Target
+from tritlab.plan.views import View
+
+
+def map_of(view: View) -> Map:
+    """Return one row of a view of shape (rows, channels, [height,] width)."""
+    _, channels, *sides = view.shape
+    return Map(channels, math.prod(sides[:-1]), sides[-1], view.buffer.levels)
+
+
+def layer(op: ops.Layer, source: Buffer, result: Buffer, x: Map, y: Map, window: Window) -> Step:
+    weights, inputs = op.weights, x.levels.as_levels()
+    body = steps.LayerStep(
+        source,
+        result,
+        input=x,
+        output=y,
+        maps=result.size // y.size,
+        window=Geometry.of(window),
+        groups=op.groups if isinstance(op, ops.Conv) else 1,
+        weights=weights.data,
+        weight_levels=Grid.of(weights.levels),
+        digits=digits_per_byte(weights.levels) if weights.levels else 0,
+        largest_sum=weights.largest_sum(inputs) if inputs else 0,
+        thresholds=op.thresholds,
+        epilogue=None,
+        op=op,
+    )
+    return Step(body, units=0, macs=weights.fan_in * result.size)
+
+
+def pool(op: ops.MaxPool, x: View, y: View, target: Target) -> Step:
+    source, result = map_of(x), map_of(y)
+    flip = np.zeros(source.channels + target.slack, np.uint8) if source.levels.spacing else None
+    if flip is not None and op.smallest is not None:
+        flip[: source.channels] = op.smallest * 0xFF
+    pixels = y.buffer.size // result.channels
+    cost = 0.03 * pixels * max(result.pixel_bytes, steps.SLACK) * math.prod(op.window.size)
+    return Step(steps.PoolStep(x.buffer, y.buffer, source, result, Geometry.of(op.window), flip), pixels, cost=cost)
+
+
+def average(op: ops.AveragePool, x: View, y: View, _target: Target) -> Step:
+    bounds = np.concatenate([op.rows, op.columns])
+    body = steps.AverageStep(x.buffer, y.buffer, map_of(x), map_of(y), bounds, np.ascontiguousarray(op.divisors))
+    return Step(body, y.buffer.size // body.output.channels, cost=0.1 * x.buffer.size)
+
+
+def reduction(op: ops.Reduce, x: View, y: View) -> Step:
+    length = x.shape[op.axis]
+    kind = steps.Reduction[f"REDUCE_{op.kind.upper()}"]
+    body = steps.ReduceStep(x.buffer, y.buffer, kind, length, inner=x.strides[op.axis] if length > 1 else y.buffer.size)
+    return Step(body, y.buffer.size, cost=0.1 * x.buffer.size)
+
+
+def embedding(op: ops.Embedding, x: View, y: View) -> Step:
+    (rows, width), levels = op.weights.shape, op.weights.levels
+    digits = digits_per_byte(levels) if levels else 0
+    table = np.pad(digit_table(levels), [(0, 0), (0, 8 - digits)]) if levels else None
+    body = steps.EmbeddingStep(x.buffer, y.buffer, rows, width, op.weights.data, table, digits)
+    return Step(body, x.buffer.size, cost=0.2 * y.buffer.size)
+
+
+def copy(x: View, y: View, picking: ops.Select | None = None) -> Step:
+    """Return the step that fills the view y from x, which has its shape but along the axis that `picking` works on."""
+    axes, indexed = [CopyAxis(1, x.batch_stride, y.batch_stride)], -1
+    for axis in y.order:
+        side, source, result = y.shape[axis], x.strides[axis], y.strides[axis]
+        can_merge = len(axes) - 1 not in (0, indexed) and (axes[-1].from_, axes[-1].to) == (side * source, side * result)
+        if picking and axis == picking.axis:
+            indexed = len(axes)
+            axes.append(CopyAxis(side, source, result))
+        elif side > 1 and can_merge:
+            axes[-1] = CopyAxis(axes[-1].side * side, source, result)
+        elif side > 1:
+            axes.append(CopyAxis(side, source, result))
+    if len(axes) == 1:
+        axes.append(CopyAxis(1, 1, 1))
+    indices, fill = (picking.indices, picking.fill) if picking else (None, 0)
+    body = steps.CopyStep(x.buffer, y.buffer, x.start, y.start, axes, indexed, indices, Bits(fill))
+    lines = math.prod(axis.side for axis in axes[:-1])
+    return Step(body, lines, cost=lines * (5 + axes[-1].side * (0.1 if axes[-1].from_ == 1 else 0.6)))

@@ -1,0 +1,50 @@
+"""The order in memory that each value's readers would like, for the steps that are free to choose."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tritlab.ir import ops
+from tritlab.ir.graph import Graph
+from tritlab.ir.types import TensorType
+from tritlab.plan.views import Order, channels_last, dense_strides, order_of, reshaped_strides, row_major
+
+
+def wanted_orders(graph: Graph) -> dict[int, Order]:
+    """Return an order for the values whose readers care. Of several readers, the first decides."""
+    wanted = {y.value: row_major(len(graph.types[y.value].shape)) for y in graph.outputs}
+    for value, node in reversed(list(enumerate(graph.nodes))):
+        for source in node.inputs:
+            rule = ops.handler(_RULES, node.op, "the planner")
+            if order := rule(node.op, graph.types[source], graph.types[value], wanted.get(value)):
+                wanted[source] = order
+    return wanted
+
+
+def _same(_op: ops.Op, _x: TensorType, _y: TensorType, order: Order | None) -> Order | None:
+    return order
+
+
+def _as_maps(_op: ops.Op, x: TensorType, _y: TensorType, _order: Order | None) -> Order:
+    return channels_last(len(x.shape))
+
+
+def _as_rows(_op: ops.Op, x: TensorType, _y: TensorType, _order: Order | None) -> Order:
+    return row_major(len(x.shape))
+
+
+def _before_permute(op: ops.Permute, _x: TensorType, _y: TensorType, order: Order | None) -> Order | None:
+    return order and tuple(op.axes[axis] for axis in order)
+
+
+def _before_reshape(_op: ops.Op, x: TensorType, y: TensorType, order: Order | None) -> Order | None:
+    strides = order and reshaped_strides(y.shape, dense_strides(y.shape, order), x.shape)
+    return strides and order_of(strides)
+
+
+_RULES: dict[type[ops.Op], Callable[[Any, TensorType, TensorType, Order | None], Order | None]] = {
+    **dict.fromkeys([ops.Pointwise, ops.Quantize, ops.Reduce, ops.Select, ops.Concat], _same),
+    **dict.fromkeys([ops.Conv, ops.MaxPool, ops.AveragePool], _as_maps),
+    **dict.fromkeys([ops.Dense, ops.Embedding], _as_rows),
+    ops.Permute: _before_permute,
+    ops.Reshape: _before_reshape,
+}

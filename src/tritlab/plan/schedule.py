@@ -1,0 +1,264 @@
+"""A graph as steps in order: which operations fuse, which are only views, and where a layout has to change."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tritlab.ir import ops
+from tritlab.ir.expression import IDENTITY, Expression
+from tritlab.ir.graph import Graph, Node
+from tritlab.ir.window import Window
+from tritlab.plan import bodies, memory
+from tritlab.plan.fusion import Fusion
+from tritlab.plan.layouts import wanted_orders
+from tritlab.plan.steps import NO_PORT, SUMS, Buffer, LayerStep, Map, Offset, Plan, PointwiseStep, Step, Type
+from tritlab.plan.target import HOST, Target
+from tritlab.plan.views import Order, View, channels_last, row_major
+
+_POINTWISE_COST = 0.07  # nanoseconds for an addition, a load or a store
+
+
+def host_plan(graph: Graph) -> Plan:
+    """Return a graph's steps for the host, with their buffers placed."""
+    steps = schedule(graph, HOST)
+    output_bytes = sum(graph.types[y.value].size * np.dtype(y.dtype).itemsize for y in graph.outputs)
+    return Plan(steps, Offset(memory.place(steps, HOST).size), Offset(output_bytes))
+
+
+def schedule(graph: Graph, target: Target) -> list[Step]:
+    """Return the steps from the caller's inputs to the caller's outputs. The arena's buffers have no offsets yet."""
+    return _Scheduler(graph, target).steps()
+
+
+@dataclass
+class _Draft:
+    """A step, an expression that is still growing, or a layer with such an epilogue."""
+
+    name: str
+    step: Step | None
+    fusion: Fusion | None = None
+
+
+class _Scheduler:
+    def __init__(self, graph: Graph, target: Target) -> None:
+        self._graph, self._target = graph, target
+        self._wanted = wanted_orders(graph)
+        self._drafts: list[_Draft] = []
+        self._writers: dict[Buffer, int] = {}  # the last draft that writes each buffer
+        # A reshape that would have to move elements keeps its source's view, until a reader needs them moved.
+        self._views: dict[int, View] = {}
+        self._name = ""
+        for value, node in enumerate(graph.nodes):
+            self._name = node.name
+            if not isinstance(node.op, ops.Input | ops.Constant):  # these wait for their first reader
+                self._views[value] = ops.handler(_RULES, node.op, "the planner")(self, value, node, node.op)
+        self._name = "output"
+        results = [self._view(output.value) for output in graph.outputs]
+        for port, (output, view) in enumerate(zip(graph.outputs, results, strict=True), start=len(graph.inputs)):
+            self._deliver(view, Buffer.of(graph.types[output.value], port), results)
+
+    def steps(self) -> list[Step]:
+        read, steps = self._read_buffers(), []
+        for draft in self._drafts:
+            step = draft.step
+            body = draft.fusion.step(read.__contains__, self._target) if draft.fusion else None
+            if body and step is None:
+                step = _with_expression(Step(body, body.size), body)
+            elif body and step and isinstance(step.body, LayerStep) and body.writes() != [step.body.result]:
+                step.body.epilogue = body
+                _with_expression(step, body)
+            assert step is not None
+            step.name = draft.name
+            steps.append(step)
+        return steps
+
+    def _read_buffers(self) -> set[Buffer]:
+        by_steps = (buffer for draft in self._drafts if draft.step for buffer in draft.step.body.reads())
+        return {*by_steps, *(buffer for draft in self._drafts if draft.fusion for buffer in draft.fusion.reads())}
+
+    def _emit(self, step: Step, fusion: Fusion | None = None) -> None:
+        self._writers |= dict.fromkeys(step.body.writes(), len(self._drafts))
+        self._drafts.append(_Draft(self._name, step, fusion))
+
+    def _new(self, value: int, order: Order) -> View:
+        tensor = self._graph.types[value]
+        return View.dense(Buffer.of(tensor), tensor.shape, order)
+
+    def _unmoved(self, value: int) -> View:
+        """Return a value's elements in row-major order, perhaps in another shape."""
+        if value not in self._views:
+            tensor = self._graph.types[value]
+            given = View.dense(Buffer.of(tensor, self._graph.inputs.index(value)), tensor.shape, row_major(len(tensor.shape)))
+            self._views[value] = self._new(value, self._wanted.get(value, given.order))
+            self._start_fusion("input", IDENTITY, [given], self._views[value])
+        return self._views[value]
+
+    def _view(self, value: int) -> View:
+        source, shape = self._unmoved(value), self._graph.types[value].shape
+        if source.shape != shape:
+            for order in self._wanted.get(value), row_major(len(shape)):
+                result = self._new(value, order or row_major(len(shape)))
+                if as_source := result.reshaped(source.shape):
+                    self._emit(bodies.copy(source, as_source))
+                    self._views[value] = result
+                    break
+        return self._views[value]
+
+    def _dense(self, value: int, order: Order) -> View:
+        """Return a value that fills a buffer in this order, which takes a copy unless it already does."""
+        source = self._view(value)
+        if not source.is_dense(order):
+            self._views[value] = self._new(value, order)
+            self._emit(bodies.copy(source, self._views[value]))
+        return self._views[value]
+
+    def _constant(self, value: int, order: Order, as_floats: bool) -> View:
+        op, tensor = self._graph.nodes[value].op, self._graph.types[value]
+        assert isinstance(op, ops.Constant)
+        array = np.ascontiguousarray(op.array.transpose(order), np.float32 if as_floats else None).ravel()
+        buffer = Buffer.of(replace(tensor, element=array.dtype.name))
+        return View.dense(replace(buffer, constant=array), tensor.shape, order)
+
+    def _start_fusion(self, name: str, expression: Expression, operands: list[View], result: View) -> None:
+        fusion = Fusion(result.buffer.size)
+        fusion.add(expression, operands, result.order, result.buffer)
+        self._writers[result.buffer] = len(self._drafts)
+        self._drafts.append(_Draft(name, None, fusion))
+
+    def expression(self, value: int, node: Node, expression: Expression) -> View:
+        shape = self._graph.types[value].shape
+        views = {x: self._view(x) for x in node.inputs if not self._graph.types[x].constant}
+
+        def operands(order: Order) -> list[View]:
+            return [(views.get(x) or self._constant(x, order, as_floats=True)).broadcast(shape) for x in node.inputs]
+
+        latest = max(views.values(), key=lambda view: self._writers[view.buffer])
+        place = self._writers[latest.buffer]
+        fusion = self._drafts[place].fusion if self._target.for_speed or place == len(self._drafts) - 1 else None
+        if fusion and fusion.can_take(expression, joining := operands(latest.order), latest.order):
+            result = self._new(value, latest.order)
+            fusion.add(expression, joining, latest.order, result.buffer)
+            self._writers[result.buffer] = place
+            return result
+        # Runs in memory are read far faster than strides, so the order follows a source that has some.
+        whole = (view for view in views.values() if view.shape == shape)
+        runs = next((view.order for view in whole if view.nest(view.order)[-1:] and view.nest(view.order)[-1][1] == 1), None)
+        result = self._new(value, runs or self._wanted.get(value, row_major(len(shape))))
+        self._start_fusion(node.name, expression, operands(result.order), result)
+        return result
+
+    def pointwise(self, value: int, node: Node, op: ops.Pointwise) -> View:
+        return self.expression(value, node, op.as_floats)
+
+    def quantize(self, value: int, node: Node, op: ops.Quantize) -> View:
+        # The rounding itself is how a step stores quantized values.
+        return self.expression(value, node, Expression.trace(lambda x: x / op.scale, 1))
+
+    def _layer(self, op: ops.Layer, x: View, y: View, maps: tuple[Map, Map], window: Window) -> View:
+        fusion = Fusion(y.buffer.size) if self._target.for_speed and op.levels is None else None
+        if fusion:
+            fusion.add(IDENTITY, [replace(y, buffer=replace(y.buffer, port=SUMS))], y.order, y.buffer)
+        self._emit(bodies.layer(op, x.buffer, y.buffer, *maps, window), fusion)
+        return y
+
+    def convolution(self, value: int, node: Node, op: ops.Conv) -> View:
+        order = channels_last(len(self._graph.types[value].shape))
+        x, y = self._dense(node.inputs[0], order), self._new(value, order)
+        return self._layer(op, x, y, (bodies.map_of(x), bodies.map_of(y)), op.window)
+
+    def product(self, value: int, node: Node, op: ops.Dense) -> View:
+        (outputs, inputs), shape = op.weights.shape, self._graph.types[node.inputs[0]].shape
+        x, last = self._unmoved(node.inputs[0]), len(shape) - 1
+        is_map = len(x.shape) in (3, 4) and x.is_dense(channels_last(len(x.shape)))
+        if is_map and x.buffer.levels.spacing and shape == (x.shape[0], inputs):
+            # A flattened map is read as a window of its whole size. On floats, that would change the order of the sums.
+            y, source = self._new(value, row_major(2)), bodies.map_of(x)
+            window = Window((source.height, source.width))
+            return self._layer(op, x, y, (source, Map(outputs, 1, 1, y.buffer.levels)), window)
+        order = (*(axis for axis in self._view(node.inputs[0]).order if axis != last), last)
+        x, y = self._dense(node.inputs[0], order), self._new(value, order)
+        rows = y.buffer.size // outputs
+        maps = Map(inputs, 1, rows, x.buffer.levels), Map(outputs, 1, rows, y.buffer.levels)
+        return self._layer(op, x, y, maps, Window((1, 1)))
+
+    def pooling(self, value: int, node: Node, op: Any) -> View:
+        order = channels_last(len(self._graph.types[value].shape))
+        x, y = self._dense(node.inputs[0], order), self._new(value, order)
+        self._emit((bodies.pool if isinstance(op, ops.MaxPool) else bodies.average)(op, x, y, self._target))
+        return y
+
+    def reduction(self, value: int, node: Node, op: ops.Reduce) -> View:
+        order = self._view(node.inputs[0]).order
+        x, y = self._dense(node.inputs[0], order), self._new(value, order)
+        self._emit(bodies.reduction(op, x, y))
+        return y
+
+    def embedding(self, value: int, node: Node, op: ops.Embedding) -> View:
+        order = self._view(node.inputs[0]).order
+        x, y = self._dense(node.inputs[0], order), self._new(value, (*order, len(order)))
+        self._emit(bodies.embedding(op, x, y))
+        return y
+
+    def reshape(self, _value: int, node: Node, op: ops.Reshape) -> View:
+        x = self._unmoved(node.inputs[0])
+        return x.reshaped(op.shape) or x
+
+    def permute(self, _value: int, node: Node, op: ops.Permute) -> View:
+        return self._view(node.inputs[0]).permuted(op.axes)
+
+    def select(self, value: int, node: Node, op: ops.Select) -> View:
+        x, steps = self._view(node.inputs[0]), np.unique(np.diff(op.indices))
+        if len(steps) <= 1 and op.indices.min() >= 0:
+            return x.sliced(op.axis, int(op.indices[0]), len(op.indices), int(steps[0]) if len(steps) else 1)
+        y = self._new(value, self._wanted.get(value, x.order))
+        self._emit(bodies.copy(x, y, op))
+        return y
+
+    def concat(self, value: int, node: Node, op: ops.Concat) -> View:
+        views = {x: self._view(x) for x in node.inputs if not self._graph.types[x].constant}
+        y, start = self._new(value, self._wanted.get(value, next(iter(views.values())).order)), 0
+        for x in node.inputs:
+            part = y.sliced(op.axis, start, self._graph.types[x].shape[op.axis])
+            source = views.get(x) or self._constant(x, y.order, as_floats=False).broadcast(part.shape)
+            self._emit(bodies.copy(source, part))
+            start += part.shape[op.axis]
+        return y
+
+    def _deliver(self, view: View, port: Buffer, results: list[View]) -> None:
+        """Write an output where the caller wants it: by the step that computes it, if that can be."""
+        result = View.dense(port, view.shape, row_major(len(view.shape)))
+        fusion, is_laid_out = self._drafts[self._writers[view.buffer]].fusion, view.is_dense(result.order)
+        is_shared = sum(other.buffer is view.buffer for other in results) > 1
+        if is_laid_out and fusion:
+            fusion.terms[port] = fusion.terms[view.buffer]
+        elif port.type != Type.FLOAT32:
+            self._start_fusion("output", IDENTITY, [view], result)
+        elif is_laid_out and not is_shared and view.buffer not in self._read_buffers():
+            assert view.buffer.port == NO_PORT
+            view.buffer.port = port.port
+        else:
+            self._emit(bodies.copy(view, result))
+
+
+def _with_expression(step: Step, body: PointwiseStep) -> Step:
+    step.scratch = 4 * body.registers * body.piece
+    step.cost = _POINTWISE_COST * body.size * (body.work + len(body.sources) + len(body.results))
+    return step
+
+
+_RULES: dict[type[ops.Op], Callable[[_Scheduler, int, Node, Any], View]] = {
+    ops.Pointwise: _Scheduler.pointwise,
+    ops.Quantize: _Scheduler.quantize,
+    ops.Conv: _Scheduler.convolution,
+    ops.Dense: _Scheduler.product,
+    ops.Embedding: _Scheduler.embedding,
+    ops.MaxPool: _Scheduler.pooling,
+    ops.AveragePool: _Scheduler.pooling,
+    ops.Reduce: _Scheduler.reduction,
+    ops.Reshape: _Scheduler.reshape,
+    ops.Permute: _Scheduler.permute,
+    ops.Select: _Scheduler.select,
+    ops.Concat: _Scheduler.concat,
+}

@@ -1,0 +1,332 @@
+"""The steps that the C core runs. These classes are the schema of csrc/core/steps.h, which tells what each field means.
+
+A field is a number, another structure, a pointer to an array or to a `Body`, which may be None, or a list, which is a
+pointer and a count. `binary` lays them out for the extension, and the C export writes them as source.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
+from enum import IntEnum
+from typing import Any, ClassVar, NewType
+
+import numpy as np
+
+from tritlab.ir import ops
+from tritlab.ir.types import Levels, TensorType
+from tritlab.ir.window import Window
+
+Offset = NewType("Offset", int)  # a ptrdiff_t
+Bits = NewType("Bits", int)  # a uint32_t
+
+SLACK = 64
+MAX_SOURCES = 16
+NO_PORT, SUMS = -1, -2
+
+
+class Type(IntEnum):
+    FLOAT32, FLOAT64, UINT8, INT32, INT64 = range(5)
+
+
+class Kind(IntEnum):
+    POINTWISE, LAYER, POOL, AVERAGE, REDUCE, COPY, EMBEDDING = range(7)
+
+
+class Reduction(IntEnum):
+    REDUCE_SUM, REDUCE_MAX, REDUCE_ARGMAX = range(3)
+
+
+@dataclass(eq=False)
+class Struct:
+    """A structure that C knows by the name `c_name`."""
+
+    c_name: ClassVar[str]
+
+    def members(self) -> Iterator[tuple[str, Any]]:
+        """Yield C's members in order, each with its value."""
+        for member in fields(self):
+            if member.metadata.get("in_c", True):
+                value = getattr(self, member.name)
+                yield member.name.rstrip("_"), value
+                if isinstance(value, list):
+                    yield f"{member.name}_count", len(value)
+
+
+def _python_only(**options: Any) -> Any:
+    return field(metadata={"in_c": False}, **options)
+
+
+@dataclass(eq=False)
+class Grid(Struct):
+    low: int = 0
+    high: int = 0
+    spacing: int = 0
+
+    c_name = "tl_levels"
+
+    @classmethod
+    def of(cls, levels: Levels | None) -> Grid:
+        return cls(levels.low, levels.high, levels.spacing) if levels else cls()
+
+    def as_levels(self) -> Levels | None:
+        return Levels(self.low, self.high, self.spacing) if self.spacing else None
+
+
+@dataclass(eq=False, kw_only=True)
+class Buffer(Struct):
+    constant: np.ndarray | None = None
+    offset: Offset = Offset(0)  # which `memory.place` sets
+    port: int = NO_PORT
+    size: int
+    type: Type = Type.FLOAT32
+    levels: Grid = field(default_factory=Grid)
+
+    c_name = "tl_buffer"
+
+    @classmethod
+    def of(cls, tensor: TensorType, port: int = NO_PORT) -> Buffer:
+        """Return room for a tensor. A bool is a quantized value on the levels 0 and 1."""
+        levels = Levels(0, 1) if tensor.element == "bool" else tensor.levels
+        kind = Type.UINT8 if levels else Type[str(tensor.element).upper()]
+        return cls(port=port, size=tensor.size, type=kind, levels=Grid.of(levels))
+
+    @property
+    def in_arena(self) -> bool:
+        return self.constant is None and self.port == NO_PORT
+
+    @property
+    def bytes(self) -> int:
+        return self.size * (1 if self.type == Type.UINT8 else 4)
+
+
+@dataclass(eq=False)
+class Map(Struct):
+    channels: int
+    height: int
+    width: int
+    levels: Grid
+
+    c_name = "tl_map"
+
+    @property
+    def pixels(self) -> int:
+        return self.height * self.width
+
+    @property
+    def size(self) -> int:
+        return self.channels * self.pixels
+
+    @property
+    def pixel_bytes(self) -> int:
+        return self.channels * (1 if self.levels.spacing else 4)
+
+
+@dataclass(eq=False)
+class Geometry(Struct):
+    height: int
+    width: int
+    stride_y: int
+    stride_x: int
+    dilation_y: int
+    dilation_x: int
+    top: int
+    left: int
+    window: Window = _python_only()
+
+    c_name = "tl_window"
+
+    @classmethod
+    def of(cls, window: Window) -> Geometry:
+        return cls(*window.size, *window.stride, *window.dilation, *window.padding[:2], window)
+
+
+@dataclass(eq=False)
+class Body(Struct):
+    """What a step of one kind holds."""
+
+    kind: ClassVar[Kind]
+
+    def reads(self) -> list[Buffer]:
+        raise NotImplementedError
+
+    def writes(self) -> list[Buffer]:
+        raise NotImplementedError
+
+
+@dataclass(eq=False)
+class Transform(Body):
+    """A step from one buffer to another."""
+
+    source: Buffer
+    result: Buffer
+
+    def reads(self) -> list[Buffer]:
+        return [self.source]
+
+    def writes(self) -> list[Buffer]:
+        return [self.result]
+
+
+@dataclass(eq=False)
+class Axis(Struct):
+    side: int
+    stride: int
+
+    c_name = "tl_axis"
+
+
+@dataclass(eq=False)
+class Source(Struct):
+    buffer: Buffer
+    start: int
+    axes: list[Axis]
+    target: int
+
+    c_name = "tl_source"
+
+
+@dataclass(eq=False)
+class Result(Struct):
+    buffer: Buffer
+    slot: int
+
+    c_name = "tl_result"
+
+
+@dataclass(eq=False)
+class PointwiseStep(Body):
+    sources: list[Source]
+    literals: np.ndarray | None  # float32
+    literals_count: int
+    code: np.ndarray | None  # uint16, (instructions, 5)
+    instructions: int
+    results: list[Result]
+    row: int
+    piece: int
+    registers: int = _python_only()
+    work: float = _python_only()  # on one element, in additions
+
+    c_name, kind = "tl_pointwise_step", Kind.POINTWISE
+
+    def reads(self) -> list[Buffer]:
+        return [source.buffer for source in self.sources]
+
+    def writes(self) -> list[Buffer]:
+        return [result.buffer for result in self.results]
+
+    @property
+    def size(self) -> int:
+        return self.results[0].buffer.size
+
+
+@dataclass(eq=False)
+class LayerStep(Transform):
+    input: Map
+    output: Map
+    maps: int
+    window: Geometry
+    groups: int
+    weights: np.ndarray
+    weight_levels: Grid
+    digits: int
+    largest_sum: int
+    thresholds: np.ndarray | None
+    epilogue: PointwiseStep | None
+    op: ops.Layer = _python_only()
+
+    c_name, kind = "tl_layer_step", Kind.LAYER
+
+    def reads(self) -> list[Buffer]:
+        return [self.source, *(self.epilogue.reads() if self.epilogue else ())]
+
+    def writes(self) -> list[Buffer]:
+        return self.epilogue.writes() if self.epilogue else [self.result]
+
+
+@dataclass(eq=False)
+class PoolStep(Transform):
+    input: Map
+    output: Map
+    window: Geometry
+    flip: np.ndarray | None  # uint8
+
+    c_name, kind = "tl_pool_step", Kind.POOL
+
+
+@dataclass(eq=False)
+class AverageStep(Transform):
+    input: Map
+    output: Map
+    bounds: np.ndarray  # int32
+    divisors: np.ndarray  # float32
+
+    c_name, kind = "tl_average_step", Kind.AVERAGE
+
+
+@dataclass(eq=False)
+class ReduceStep(Transform):
+    reduction: Reduction
+    length: int
+    inner: int
+
+    c_name, kind = "tl_reduce_step", Kind.REDUCE
+
+
+@dataclass(eq=False)
+class CopyAxis(Struct):
+    side: int
+    from_: int
+    to: int
+
+    c_name = "tl_copy_axis"
+
+
+@dataclass(eq=False)
+class CopyStep(Transform):
+    source_start: int
+    result_start: int
+    axes: list[CopyAxis]
+    indexed: int
+    indices: np.ndarray | None  # int32
+    fill: Bits
+
+    c_name, kind = "tl_copy_step", Kind.COPY
+
+
+@dataclass(eq=False)
+class EmbeddingStep(Transform):
+    rows: int
+    width: int
+    weights: np.ndarray
+    digit_table: np.ndarray | None  # int8
+    digits: int
+
+    c_name, kind = "tl_embedding_step", Kind.EMBEDDING
+
+
+@dataclass(eq=False)
+class Step(Struct):
+    kind: Kind = field(init=False)
+    body: Body
+    units: int
+    scratch: int = 0
+    cost: float = 0.0
+    name: str = _python_only(default="")  # of the module that it begins with
+    macs: int = _python_only(default=0)
+    #: How many bytes before its first source its first result must begin to lie over it. None if it may not.
+    lead: int | None = _python_only(default=None)
+
+    c_name = "tl_step"
+
+    def __post_init__(self) -> None:
+        self.kind = self.body.kind
+
+
+@dataclass(eq=False)
+class Plan(Struct):
+    steps: list[Step]
+    arena_bytes: Offset
+    output_bytes: Offset
+
+    c_name = "tl_plan"

@@ -1,0 +1,96 @@
+"""A graph made ready to run on each backend."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tritlab.errors import InputError
+from tritlab.ir import reference
+from tritlab.ir.graph import Graph
+from tritlab.ir.types import OutOfRangeError
+from tritlab.plan import binary
+from tritlab.plan.schedule import host_plan
+from tritlab.runtime import _core, inputs
+
+BACKENDS = ("reference", *_core.backends())
+
+
+class Facts(NamedTuple):
+    """How a backend runs a step on one input. `tl_facts` in csrc/core/tritlab.h tells what each field means."""
+
+    kernel: str
+    rows: int
+    groups: int
+    outputs: int
+    depth: int
+    tile_rows: int
+    banded: bool
+    lanes: int
+    weight_bits: int
+    encodes: bool
+
+
+def kernel_table(backend: str) -> list[str]:
+    """Return the names of a backend's kernels for layers."""
+    return _core.kernel_table(backend)
+
+
+class Engine:
+    """A graph, its plan, and that plan's packed weights for the backends that have been asked for."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.plan = host_plan(graph)
+        self._outputs = [(graph.types[y.value].shape[1:], np.dtype(y.dtype)) for y in graph.outputs]
+        self._encoded = binary.encode(self.plan)
+        self._prepared: dict[str | None, _core.Prepared] = {}
+        self._prepared[None] = self._prepare(BACKENDS[-1])
+
+    def facts(self, backend: str | None = None) -> list[Facts]:
+        """Return the facts of each step. The kernel of a step that is no layer is its kind."""
+        facts = map(Facts._make, _core.facts(self._prepare(backend)))
+        return [f._replace(kernel=f.kernel or s.kind.name.lower()) for f, s in zip(facts, self.plan.steps, strict=True)]
+
+    def run(self, arrays: Sequence[np.ndarray], threads: int, backend: str | None = None) -> list[np.ndarray]:
+        """Return the outputs for batches that `inputs.checked` has passed."""
+        count = len(arrays[0])
+        outputs = [np.empty((count, *shape), dtype) for shape, dtype in self._outputs]
+        if backend == "reference":
+            self._run_reference(arrays, outputs)
+            return outputs
+        prepared = self._prepared.get(backend) or self._prepare(backend)
+        if not _core.run(prepared, (*arrays, *outputs), count, threads):
+            # C met a value that it cannot take, which the checks or the reference will name, or an array as it lies.
+            for rows, piece in inputs.pieces(self.graph, arrays, sum(array[:1].size for array in arrays) or 1):
+                parts = [output[rows] for output in outputs]
+                if not _core.run(prepared, (*piece, *parts), len(piece[0]), threads):
+                    self._run_reference(piece, parts)
+        return outputs
+
+    def time_steps(self, arrays: Sequence[np.ndarray], threads: int, backend: str | None = None) -> np.ndarray:
+        """Run contiguous batches once, and return the seconds that each step took."""
+        count, seconds = len(arrays[0]), np.zeros(len(self.plan.steps))
+        outputs = [np.empty((count, *shape), dtype) for shape, dtype in self._outputs]
+        if not _core.run(self._prepare(backend), (*arrays, *outputs), count, threads, seconds):
+            raise InputError("the program cannot be timed on these inputs: a value is out of range.")
+        return seconds
+
+    def _run_reference(self, arrays: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
+        try:
+            for rows, piece in inputs.pieces(self.graph, arrays, max(tensor.size for tensor in self.graph.types)):
+                for output, result in zip(outputs, reference.run(self.graph, *piece), strict=True):
+                    output[rows] = result
+        except OutOfRangeError as error:
+            raise InputError(f"the program cannot run on this input: {error}.") from None
+
+    def _prepare(self, backend: str | None) -> _core.Prepared:
+        if backend not in self._prepared:
+            if backend is None or backend not in BACKENDS[1:]:
+                raise InputError(f"the backend {backend!r} is not available here. Choose from: {', '.join(BACKENDS)}.")
+            graph = self.graph
+            sizes = [graph.types[value].size for value in (*graph.inputs, *(y.value for y in graph.outputs))]
+            self._prepared[backend] = _core.prepare(self._encoded, sizes, len(graph.inputs), backend)
+        return self._prepared[backend]
