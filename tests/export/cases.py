@@ -2,11 +2,14 @@
 
 import numpy as np
 
-from support import graphs
+from support import branching, graphs
 from support.graphs import BINARY, BIT, BYTE, CAST, INT4, INT8, TERNARY, TRIT, affine, pick, values
 from tritlab.ir import ops, reference
-from tritlab.ir.builder import concatenate, pointwise
+from tritlab.ir.builder import Builder, apply, concatenate, constant, pointwise
+from tritlab.ir.expression import Term
 from tritlab.ir.graph import Graph, Node, Output, pruned
+from tritlab.ir.primitives import PRIMITIVES
+from tritlab.ir.structure import TENSOR, Structure
 from tritlab.ir.types import Levels
 from tritlab.ir.weights import Weights
 from tritlab.ir.window import Window
@@ -77,6 +80,52 @@ def small_vgg(width=12):
 def any_case(seed):
     """Return a program of either kind."""
     return stack_case(seed // 2) if seed % 2 else graphs.random_case(seed // 2)
+
+
+def special_case(seed):
+    """Return a short expression, and perhaps a reduction of it, on zeros, infinities and NaN; and a list of its inputs.
+
+    Its constants are those that an optimiser has rules for, and its operands broadcast in every way.
+    """
+    rng, builder = np.random.default_rng(seed), Builder()
+    shape = pick(rng, [1, 3, 16]), pick(rng, [1, 2, 5]), pick(rng, [1, 4, 19, 40])
+    usual = floats(0, 0, -0.0, -0.0, 1, 1, -1, 3, 0.1, -0.7)
+
+    def draw(rows, pool):
+        return rng.choice(pool, (rows, *(pick(rng, [1, side, side]) for side in shape)))
+
+    pool = pick(rng, [usual, -np.abs(usual), np.concatenate([usual, branching.EDGES])])
+    inputs = [draw(3, pool[np.isfinite(pool)]) for _ in range(2)]
+    live = [builder.input(x.shape[1:]) for x in inputs]
+    if rng.random() < 0.3:
+        live[0] = live[0] * constant(draw(1, floats(1, 1, 1, np.inf, -np.inf, np.nan)))
+
+    def function(*arguments):
+        terms = list(arguments)
+        for _ in range(pick(rng, [0, 1, 1, 2, 2, 3, 5])):
+            name = pick(rng, list(PRIMITIVES))
+            others = [
+                pick(rng, terms) if rng.random() < 0.5 else Term.of(pick(rng, [*usual, np.inf, -np.inf, np.nan]))
+                for _ in range(PRIMITIVES[name].arity - 1)
+            ]
+            operands = [terms[0], *others]
+            terms.insert(0, Term(name, tuple(operands[i] for i in rng.permutation(len(operands)))))
+        return terms[0]
+
+    live.insert(pick(rng, [0, 1, 1, 1, 2, 2, 2, 2]), constant(draw(1, pool)))
+    y = pointwise(function, *live)
+    window, axis = graphs.random_window(rng, y.shape[1:], pooling=True), int(rng.integers(1, 4))
+    whole = [np.array([[0, side]], np.int32) for side in y.shape[2:]]
+    endings = [
+        *(ops.Reduce(kind, axis) for kind in ("sum", "max", "argmax")),
+        ops.MaxPool(window),
+        ops.AveragePool(*whole, floats(-3)[None]),
+        ops.Quantize(0.5, pick(rng, [TERNARY, BINARY, TRIT])),
+    ]
+    if rng.random() < 0.5:
+        y = apply(pick(rng, endings), y).to("float32")
+    y = pick(rng, [y, y, y, -1.0 / y, y > 0.0, y.to("bool")])
+    return builder.graph(y, input_structure=Structure("tuple", (TENSOR, TENSOR))), inputs
 
 
 def _edge_cases():
@@ -150,3 +199,9 @@ def check_first_float_layer(graph, x, run):
     front = Graph(*pruned(graph.nodes, [Output(value)]))
     (expected,) = reference.run(front, x)
     np.testing.assert_allclose(run(front), expected, rtol=0, atol=1e-4 * np.abs(expected).max())
+
+
+def feeds(onnx_graph, inputs):
+    """Return the inputs by their names in an ONNX graph, which takes integers as int64."""
+    arrays = (x.astype(np.int64) if x.dtype == np.int32 else x for x in inputs)
+    return {port.name: x for port, x in zip(onnx_graph.input, arrays, strict=True)}

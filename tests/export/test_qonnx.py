@@ -12,37 +12,89 @@ from qonnx.util.cleanup import cleanup_model
 from qonnx.util.inference_cost import inference_cost
 
 from export import cases
-from support import graphs
-from tritlab.export.onnx_file import quantised_model
+from support import branching, graphs
+from tritlab.errors import InputError
+from tritlab.export import write
+from tritlab.export.onnx_file import quantized_model
 from tritlab.ir import ops, reference
+from tritlab.ir.builder import pointwise
+from tritlab.ir.primitives import PRIMITIVES
 from tritlab.ir.weights import Weights
 from tritlab.ir.window import Window
-from tritlab.runtime import Program
 
 
-def run(graph, x):
-    proto = quantised_model(graph)
+def run(graph, *inputs):
+    proto = quantized_model(graph)
     onnx.checker.check_model(proto)
     model = ModelWrapper(proto, fix_missing_initializer_valueinfo=False)
     assert model.check_all_tensor_shapes_specified()
-    assert model.get_tensor_shape("input") == [1, *graph.input_shape]
+    assert model.get_tensor_shape(graph.input_structure.names("input")[0]) == [1, *graph.input_shape]
     model = cleanup_model(model).transform(InferDataTypes())  # the executor then holds each tensor to its type
-    (output,) = execute_onnx(model, {model.graph.input[0].name: x}).values()
-    return output
+    return list(execute_onnx(model, cases.feeds(model.graph, inputs)).values())
 
 
-def check(graph, x):
-    x = x[:1]
-    if not graph.float_layers():
-        np.testing.assert_array_equal(run(graph, x), reference.run(graph, x), strict=True)
-    else:
-        cases.check_first_float_layer(graph, x, lambda front: run(front, x))
+def check(graph, *inputs):
+    inputs = [x[:1] for x in inputs]
+    if graph.float_layers():
+        cases.check_first_float_layer(graph, *inputs, lambda front: run(front, *inputs)[0])
+        return
+    for actual, expected in zip(run(graph, *inputs), reference.run(graph, *inputs), strict=True):
+        np.testing.assert_array_equal(actual, expected, strict=True)
 
 
 @settings(max_examples=30, deadline=None, derandomize=True, database=None)
 @given(st.integers(0, 2**32))
 def test_random_programs(seed):
     check(*cases.any_case(seed))
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("case", [branching.branching_case, cases.special_case])
+def test_branches_broadcasts_and_special_values(case, seed):
+    graph, inputs = case(seed)
+    check(graph, *inputs)
+
+
+@pytest.mark.parametrize("name", PRIMITIVES)
+def test_every_primitive(name):
+    graph, inputs = branching.primitive_case(name)
+    check(graph, *inputs)
+
+
+@pytest.mark.parametrize("shape", [(3, 6), (2, 3, 6), (2, 2, 3, 6)])
+def test_a_dense_layers_thresholds_lie_along_the_last_axis(shape):
+    rng = np.random.default_rng(0)
+    graph = graphs.Growing(rng, graphs.values(rng, None, (1, *shape)))
+    graph.quantize(graphs.TERNARY)
+    graph.product(ops.Dense, graphs.TERNARY, (4, 6), graphs.TRIT)
+    graph.add(graphs.CAST)
+    check(graph.graph(), graph.arrays[0])
+
+
+def test_the_usual_functions_are_the_operators_that_hardware_flows_know():
+    graph = graphs.chain(
+        (2, 3),
+        graphs.affine([2, 3], [0, 1]),
+        lambda x: x.at_least(0.0),
+        lambda x: x + x.leak(0.1),
+        lambda x: pointwise(lambda x: (x / 3).at_least(0).at_most(6), x),
+    )
+    assert [node.op_type for node in quantized_model(graph).graph.node] == [
+        "Mul",
+        "Add",
+        "Relu",
+        "PRelu",
+        "Add",
+        "Div",
+        "Clip",
+    ]
+
+
+def test_sums_that_float32_cannot_hold_are_refused_by_name(tmp_path):
+    graph, _, _ = graphs.aligned_case(graphs.INT8, graphs.BYTE, 1001, rows=1)
+    with pytest.raises(InputError, match=r"n1 \(Dense\) to qonnx: its sums can pass 16,777,216"):
+        write(graph, tmp_path / "model.onnx", "qonnx")
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("name", cases.EDGES)
@@ -61,11 +113,11 @@ def test_the_cost_report_sees_the_true_bit_widths(tmp_path):
         ops.Quantize(1.0, graphs.BYTE),
         layer(ops.Conv, (4, 3, 3, 3), graphs.TERNARY, graphs.TRIT, window=Window((3, 3))),
         ops.MaxPool(Window((2, 2), (2, 2)), np.array([True, False, False, True])),
-        ops.Reshape((16,)),
+        ops.Reshape((1, 16)),
         layer(ops.Dense, (8, 16), graphs.BINARY, graphs.BINARY),
         layer(ops.Dense, (5, 8), graphs.INT4),
     )
-    Program(graph).export(tmp_path / "model.onnx", to="qonnx")
+    write(graph, tmp_path / "model.onnx", "qonnx")
     cost = inference_cost(str(tmp_path / "model.onnx"), discount_sparsity=False)["total_cost"]
     macs = {key: count for key, count in cost.items() if key.startswith("op_mac")}
     assert macs == {"op_mac_UINT8_INT2": 108 * 16, "op_mac_UINT2_BIPOLAR": 128, "op_mac_BIPOLAR_INT4": 40}

@@ -7,15 +7,15 @@ from importlib.metadata import version
 from pathlib import Path
 
 import onnx
-from onnx import TensorProto, helper
+from onnx import helper
 
 from tritlab import store
 from tritlab.errors import FileError, InputError
-from tritlab.export.quantised import DOMAIN, Quantised
-from tritlab.export.standard import Standard
-from tritlab.export.translation import Translation
+from tritlab.export.onnx.quantized import DOMAIN, Quantized
+from tritlab.export.onnx.standard import Standard, weight_bits
+from tritlab.export.onnx.translation import Translation
 from tritlab.ir.graph import Graph
-from tritlab.ir.ops import Layer
+from tritlab.ir.ops import Constant, Weighted
 
 _FORMAT_VERSION = 1  # of the metadata
 _PRODUCER = "tritlab"
@@ -26,24 +26,24 @@ def write(graph: Graph, path: store.StrPath, to: str, int2: bool) -> None:
     """Write a graph as "onnx" or "qonnx"."""
     _check_size(graph, to, int2)
     _check_replaceable(path)
-    model = quantised_model(graph) if to == "qonnx" else standard_model(graph, int2)
+    model = quantized_model(graph) if to == "qonnx" else standard_model(graph, int2)
     store.write_atomic(path, model.SerializeToString())
     if layers := graph.float_layers():
         warnings.warn(
             f"floats are summed in {', '.join(layers)}, and ONNX leaves a sum's order open. The outputs can differ "
-            "from the program's in the last bits, and by more where that flips a later code.",
+            "from the program's in the last bits, and by more where that flips a later quantized value.",
             stacklevel=4,
         )
 
 
 def standard_model(graph: Graph, int2: bool = False) -> onnx.ModelProto:
-    opset, ir_version = (25, 13) if int2 else (17, 8)
-    return _model(Standard(graph, int2), "batch", {"": opset}, ir_version)
+    return _model(Standard(graph, int2), ir_version=13 if int2 else 8)
 
 
-def quantised_model(graph: Graph) -> onnx.ModelProto:
-    translation = Quantised(graph)
-    model = _model(translation, 1, {"": 13, DOMAIN: 1}, 8)
+def quantized_model(graph: Graph) -> onnx.ModelProto:
+    translation = Quantized(graph)
+    model = _model(translation, ir_version=8)
+    model.opset_import.append(helper.make_opsetid(DOMAIN, 1))
     model.graph.value_info.extend(translation.shapes)
     model.graph.value_info.extend(
         helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims) for tensor in translation.constants
@@ -54,16 +54,12 @@ def quantised_model(graph: Graph) -> onnx.ModelProto:
     return onnx.shape_inference.infer_shapes(model, strict_mode=True)
 
 
-def _model(translation: Translation, batch: int | str, opsets: dict[str, int], ir_version: int) -> onnx.ModelProto:
+def _model(translation: Translation, ir_version: int) -> onnx.ModelProto:
     graph = translation.graph
     translation.translate()
-    ends = [
-        [helper.make_tensor_value_info(name, TensorProto.FLOAT, (batch, *graph.types[value].shape))]
-        for name, value in (("input", 0), ("output", -1))
-    ]
     model = helper.make_model(
-        helper.make_graph(translation.nodes, _PRODUCER, ends[0], ends[1], translation.constants),
-        opset_imports=[helper.make_opsetid(*opset) for opset in opsets.items()],
+        helper.make_graph(translation.nodes, _PRODUCER, translation.inputs, translation.outputs, translation.constants),
+        opset_imports=[helper.make_opsetid("", translation.opset)],
         ir_version=ir_version,
         producer_name=_PRODUCER,
         producer_version=version("tritlab"),
@@ -81,16 +77,16 @@ def _model(translation: Translation, batch: int | str, opsets: dict[str, int], i
 def _check_size(graph: Graph, to: str, int2: bool) -> None:
     total = 0
     for node in graph.nodes:
-        if isinstance(node.op, Layer):
-            weights, bits = node.op.weights, 32
-            if to == "onnx" and weights.levels:
-                bits = 8 if not int2 or weights.levels.peak > 7 else 2 if weights.levels.peak == 1 else 4
-            total += weights.size * bits // 8
-            if total > _MAX_BYTES:
-                raise InputError(
-                    f"cannot export {node.name} ({type(node.op).__name__}) to {to}: with it the weights take "
-                    f"{total:,} bytes there, and an ONNX file holds 2 GiB. Export to c, or to onnx with int2."
-                )
+        if isinstance(node.op, Weighted):
+            weights = node.op.weights
+            total += weights.size * (weight_bits(weights.levels, int2) if to == "onnx" and weights.levels else 32) // 8
+        elif isinstance(node.op, Constant):
+            total += node.op.array.size * 4
+        if total > _MAX_BYTES:
+            raise InputError(
+                f"cannot export {node.name} ({type(node.op).__name__}) to {to}: with it the weights take "
+                f"{total:,} bytes there, and an ONNX file holds 2 GiB. Export to c, or to onnx with int2."
+            )
 
 
 def _check_replaceable(path: store.StrPath) -> None:
