@@ -98,14 +98,10 @@ def test_ties_zeros_and_limits(name):
     "operations",
     [
         [lambda x: (1.0 / x) * (x + 3.0)],
-        [lambda x: (x * 0.0) - -0.0],
-        [
-            ops.MaxPool(Window((2, 2))),
-            lambda x: x * graphs.by_channel(noise(16), x) + x,
-            lambda x: abs(x),
-        ],
+        [lambda x: ((x * 0.0) - -0.0) * 2.0],
+        [ops.MaxPool(Window((2, 2))), lambda x: x * graphs.by_channel(noise(16), x) + x, abs],
         [ops.Quantize(1.0, graphs.TRIT), ops.MaxPool(Window((2, 2), (1, 1), (2, 2), (2, 2, 2, 2))), graphs.CAST],
-        [lambda x: x.take(3, [*range(8), -1]), ops.MaxPool(Window((1, 2))), lambda x: abs(x)],
+        [lambda x: x.take(3, [*range(8), -1]), ops.MaxPool(Window((1, 2))), abs],
     ],
     ids=["reciprocal", "minus zero", "scaled pool", "wide padding", "padded pool"],
 )
@@ -129,10 +125,10 @@ def test_a_sum_keeps_its_order_in_a_few_nodes(shape):
 
 @pytest.mark.parametrize("count", [1, 4, 7])
 def test_a_large_average_pool_keeps_its_order_in_a_few_nodes(count):
-    begin = np.arange(count) * 200 // count
-    spans = np.stack([begin, -(-np.arange(1, count + 1) * 200 // count)], axis=1).astype(np.int32)
-    graph = graphs.chain((2, 200, 200), ops.AveragePool(spans, spans, np.full((count, count), 3, np.float32)))
-    check(graph, noise(2, 2, 200, 200))
+    begin = np.arange(count) * 300 // count
+    spans = np.stack([begin, -(-np.arange(1, count + 1) * 300 // count)], axis=1).astype(np.int32)
+    graph = graphs.chain((2, 300, 300), ops.AveragePool(spans, spans, np.full((count, count), 3, np.float32)))
+    check(graph, noise(2, 2, 300, 300))
     assert len(standard_model(graph).graph.node) < 20
 
 
@@ -219,6 +215,11 @@ def test_the_metadata_holds_classes_and_preprocessing(to, tmp_path):
     facts = {entry.key: json.loads(entry.value) for entry in onnx.load(tmp_path / "model.onnx").metadata_props}
     preprocessing = json.loads(json.dumps(asdict(Preprocessing(16.0))))
     assert facts == {"tritlab_format": 1, "exact": True, "classes": list(cases.HOSTILE), "preprocessing": preprocessing}
+
+
+def test_the_metadata_is_not_exact_where_the_program_is_not():
+    facts = {entry.key: entry.value for entry in standard_model(cases.labelled(inexact=("act",))).metadata_props}
+    assert facts["exact"] == "false"
 
 
 def test_a_layer_that_sums_floats_is_named_in_a_warning(tmp_path):

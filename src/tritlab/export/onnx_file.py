@@ -66,7 +66,7 @@ def _model(translation: Translation, ir_version: int) -> onnx.ModelProto:
     )
     facts = {
         "tritlab_format": _FORMAT_VERSION,
-        "exact": not graph.float_layers(),
+        "exact": not (graph.float_layers() or graph.inexact),
         "classes": graph.classes,
         "preprocessing": graph.preprocessing and asdict(graph.preprocessing),
     }

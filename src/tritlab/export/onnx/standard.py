@@ -28,7 +28,7 @@ class Standard(Translation):
     batch = "batch"
     keeps_signs = True
     largest_input = float(np.finfo(np.float32).max)
-    max_terms = 8
+    max_terms = 32  # additions are the faster way, and CumSum takes fewer nodes
 
     def __init__(self, graph: Graph, int2: bool) -> None:
         super().__init__(graph, opset=25 if int2 else 17)
@@ -88,9 +88,6 @@ class Standard(Translation):
         op = self.graph.nodes[self.value].op
         assert isinstance(op, ops.Pointwise)
         return self._without_minus_zero(x) if place in signed_slots(op.as_floats, self.signed) else x
-
-    def below(self, levels: Levels) -> float:
-        return -np.inf  # ONNX Runtime would move a padding of zeros back into the pool
 
     def _without_minus_zero(self, whole: str) -> str:
         return self.cast(self.cast(whole, TensorProto.INT32))

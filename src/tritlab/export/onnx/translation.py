@@ -197,14 +197,10 @@ class Translation(Writer, ABC):
         if levels is None:
             return self._pool(self.without_nan(x, -np.inf) if math.isnan(self.source_peak) else x, op.window, -np.inf)
         if op.smallest is None:
-            return self._pool(x, op.window, self.below(levels))
+            return self._pool(x, op.window, float(levels.low))
         sign = by_channel(np.where(op.smallest, -1, 1), self.result)
         pooled = self._pool(self.node("Mul", x, sign), op.window, float(-levels.peak))
         return self.mirrored_back(self.node("Mul", pooled, sign), levels)
-
-    def below(self, levels: Levels) -> float:
-        """Return the padding of a max pool on quantized values."""
-        return float(levels.low)
 
     def _pool(self, x: str, window: Window, lowest: float) -> str:
         x, geometry = self._sliding(x, window)
