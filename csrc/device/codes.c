@@ -3,9 +3,10 @@
 
 const uint8_t tl_device_version_2 = 2;
 
-void tl_look_up(const tl_map *map, const uint8_t *tables, int table_stride, const uint8_t *input, uint8_t *output) {
-    const int channels = map->channels, pixels = tl_pixels(map);
-    for (int c = 0; c < channels; c++, tables += table_stride) {
+void tl_look_up(const tl_table *table, const uint8_t *input, uint8_t *output) {
+    const int channels = table->channels, pixels = table->pixels;
+    const uint8_t *tables = table->tables;
+    for (int c = 0; c < channels; c++, tables += table->stride) {
         for (int at = c; at < pixels * channels; at += channels) output[at] = tables[*input++];
     }
 }

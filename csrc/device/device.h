@@ -43,8 +43,14 @@ typedef struct {
 typedef void tl_device_kernel(const tl_device_layer *layer, const uint8_t *input, uint8_t *output, void *scratch);
 tl_device_kernel tl_layer_pairs, tl_layer_halves, tl_layer_lanes, tl_layer_plain, tl_layer_floats;
 
-/* The caller's bytes, channels first, to codes. Channel c has its table of 256 codes at `tables + c * table_stride`. */
-void tl_look_up(const tl_map *map, const uint8_t *tables, int table_stride, const uint8_t *input, uint8_t *output);
+/* The caller's bytes, channels first, to quantized values in NHWC. */
+typedef struct {
+    int channels, pixels;
+    const uint8_t *tables; /* channel c has its 256 values at `tables + c * stride` */
+    int stride;
+} tl_table;
+
+void tl_look_up(const tl_table *table, const uint8_t *input, uint8_t *output);
 
 /* Every exported model reads this, so that one linked to another version of these files fails to link. The number
  * changes with anything that exported models depend on. */

@@ -6,7 +6,7 @@ So one formula serves twice: on a `Builder`'s inputs it adds nodes, and on const
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from tritlab.ir import ops
 from tritlab.ir.expression import Arithmetic, Expression, Term
 from tritlab.ir.graph import Graph, Node, Output, pruned
-from tritlab.ir.types import ACROSS_BATCH, EXACT_INTEGERS, Levels, TensorType, check
+from tritlab.ir.types import ACROSS_BATCH, EXACT_INTEGERS, TensorType, check
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +138,10 @@ class Builder:
         node = Node(op, tuple(map(self._index, inputs)), self.name)
         self.types.append(node.output(self.types))
         self.nodes.append(node)
-        return Value(self.types[-1], builder=self, index=len(self.nodes) - 1)
+        return self.value(len(self.nodes) - 1)
+
+    def value(self, index: int) -> Value:
+        return Value(self.types[index], builder=self, index=index)
 
     def graph(self, *outputs: Value | Output, **details: Any) -> Graph:
         """Return the graph of all that the outputs depend on. `details` are the other fields of `Graph`."""
@@ -148,6 +151,4 @@ class Builder:
     def _index(self, x: Value) -> int:
         if x.array is None:
             return x.index
-        if isinstance(x.type.element, Levels):
-            x = replace(x, array=x.array.astype(np.float32))
-        return self.add(ops.Constant(np.array(x.array, order="C"))).index
+        return self.add(ops.Constant(np.array(x.array, np.float32 if x.type.levels else None, order="C"))).index

@@ -1,170 +1,170 @@
-"""torch's own operations as a program's: one rule for each that has a counterpart.
+"""One ATen call on values of the graph: by a rule of its own, by its definition, or as the calls that torch makes of it.
 
-A rule takes the builder, the shape of one input's result, and the operation's arguments in the order of its schema,
-defaults filled in. An argument that depends on the input is a `Value`; any other is its own value.
+An argument that depends on the input is a `Value`. A constant is a tensor, until a rule or a definition gets it.
 """
 
-import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
 from typing import Any
 
-import numpy as np
-from torch import Tensor
+import torch
+from torch import Tensor, fx
+from torch._ops import OpOverload
+from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils.weak import WeakTensorKeyDictionary
 
-from tritlab.ir import ops
+from tritlab.functions import DEFINITIONS
+from tritlab.ir.builder import Value, constant
 from tritlab.ir.types import check
-from tritlab.ir.weights import Weights
-from tritlab.ir.window import Window
-from tritlab.lower import movement
-from tritlab.lower.builder import Builder, Value, along_last_axis, as_2d, convolution, floats, pair
+from tritlab.lower import layers, movement, pooling
+from tritlab.quant import fixed_order
+from tritlab.quant.dispatch import Kernels, in_full, is_composite, name_of, needs_replacing
+
+UNKNOWN = "the runtime has no such operation"
 
 Shape = tuple[int, ...]
+#: A rule takes the shape of the first result, and the call's arguments in the order of its schema.
+RULES: dict[str, Callable[..., Value | list[Value]]] = {**movement.RULES, **layers.RULES, **pooling.RULES}
 
-
-def _same(_builder: Builder, _shape: Shape, x: Value, *_: Any) -> Value:
-    return x
-
-
-def _dropout(_builder: Builder, _shape: Shape, x: Value, p: float, train: bool) -> Value:
-    check(not (train and p), "it is active in eval mode; pass training=self.training to it")
-    return x
-
-
-def _reshape(builder: Builder, shape: Shape, x: Value, *_: Any) -> Value:
-    return builder.reshape(x, shape)
-
-
-def _clamp(builder: Builder, _shape: Shape, x: Value, low: float | None = 0.0, high: float | None = None) -> Value:
-    check(not any(isinstance(bound, Tensor) for bound in (low, high)), "its bounds must be numbers, not tensors")
-    bounds = [math.inf if bound is None else floats(bound).item() for bound in (low, high)]
-    return builder.add(ops.Clamp(*(None if math.isinf(bound) else bound for bound in bounds)), x)
-
-
-def _leaky(builder: Builder, _shape: Shape, x: Value, slope: Tensor | float) -> Value:
-    return builder.add(ops.Leaky(floats(slope)), x)
-
-
-def _by_channel(x: Value, constant: Tensor | float) -> np.ndarray:
-    """Return a constant operand's values, which may vary with the channel alone."""
-    check(isinstance(x, Value) and not isinstance(constant, Value), "its second operand must be a constant")
-    sizes = tuple(constant.shape) if isinstance(constant, Tensor) else ()
-    sizes = (1,) * (len(x.type.shape) + 1 - len(sizes)) + sizes
-    check(
-        len(sizes) == len(x.type.shape) + 1 and all(size == 1 for axis, size in enumerate(sizes) if axis != 1),
-        f"its constant must be one value, or one for each channel, not the shape {sizes}",
-    )
-    return floats(constant)
-
-
-def _value_first(x: Any, y: Any) -> tuple[Value, Any]:
-    return (x, y) if isinstance(x, Value) else (y, x)
-
-
-def _add(builder: Builder, _shape: Shape, x: Any, y: Any, alpha: float) -> Value:
-    check(alpha == 1, "its alpha option is not supported")
-    x, y = _value_first(x, y)
-    return builder.add(ops.Add(), x, y) if isinstance(y, Value) else builder.affine(x, None, _by_channel(x, y))
-
-
-def _subtract(builder: Builder, shape: Shape, x: Any, y: Any, alpha: float) -> Value:
-    return _add(builder, shape, x, _multiply(builder, shape, y, -1.0) if isinstance(y, Value) else -1.0 * y, alpha)
-
-
-def _multiply(builder: Builder, _shape: Shape, x: Any, y: Any) -> Value:
-    x, y = _value_first(x, y)
-    return builder.affine(x, _by_channel(x, y), None)
-
-
-def _divide(builder: Builder, _shape: Shape, x: Value, y: Any, rounding_mode: str | None = None) -> Value:
-    check(rounding_mode is None, "its rounding_mode option is not supported")
-    return builder.add(ops.Divide(_by_channel(x, y)), x)
-
-
-def _max_pool(axes: int, builder: Builder, shape: Shape, x: Value, size: Sequence[int], *options: Any) -> Value:
-    stride, padding, dilation, _ceil_mode = options
-    check(len(shape) == axes + 1, "it pools across channels")
-    top, left = pair(padding, axes, 0)
-    window = Window(pair(size, axes, 1), pair(stride or size, axes, 1), pair(dilation, axes, 1))
-    # The far sides get what padding the output's size calls for, which also covers ceil_mode.
-    bottom, right = (
-        max(0, (count - 1) * window.stride[axis] + (window.size[axis] - 1) * window.dilation[axis] + 1 - side - before)
-        for axis, (count, side, before) in enumerate(
-            zip(pair(shape[1:], axes, 1), x.type.map[1:], (top, left), strict=True)
-        )
-    )
-    return builder.add(ops.MaxPool(replace(window, padding=(top, left, bottom, right))), x)
-
-
-def _adaptive_max_pool(builder: Builder, _shape: Shape, x: Value, counts: Sequence[int]) -> list[Value]:
-    """Return the maxima, as the first of torch's two results."""
-    check(len(x.type.shape) == len(counts) + 1, "it pools across channels")
-    sides, wanted = x.type.map[1:], pair(counts, len(counts), 1)
-    check(not sides[0] % wanted[0] and not sides[1] % wanted[1], "its output's size must divide its input's")
-    size = sides[0] // wanted[0], sides[1] // wanted[1]
-    return [builder.add(ops.MaxPool(Window(size, stride=size)), x)]
-
-
-def _average(
-    builder: Builder, shape: Shape, x: Value, rows: Sequence[int], columns: Sequence[int], divisors: Sequence[int]
-) -> Value:
-    check(len(shape) == (3 if rows else 2), "it pools across channels")
-    tall, wide = (np.array(bounds, np.int32).reshape(-1, 2) for bounds in (rows or (0, 1), columns))
-    return builder.add(ops.AveragePool(tall, wide, np.array(divisors, np.float32).reshape(len(tall), len(wide))), x)
-
-
-def _with_bias(builder: Builder, sums: Value, bias: Tensor | None) -> Value:
-    return sums if bias is None else builder.affine(sums, None, bias)
-
-
-def _linear(builder: Builder, _shape: Shape, x: Value, weight: Tensor, bias: Tensor | None) -> Value:
-    return along_last_axis(builder, x, lambda x: _with_bias(builder, builder.dense(x, as_2d(weight), None), bias))
-
-
-def _conv(
-    axes: int, builder: Builder, _shape: Shape, x: Value, weight: Tensor, bias: Tensor | None, *rest: Any
-) -> Value:
-    return _with_bias(builder, builder.add(convolution(Weights.pack(as_2d(weight), None), axes, *rest), x), bias)
-
-
-RULES: dict[str, Callable[..., Value | list[Value]]] = {
-    **dict.fromkeys(["alias", "clone", "contiguous", "detach", "to", "_to_copy", "type_as"], _same),
-    **dict.fromkeys(["dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"], _dropout),
-    **dict.fromkeys(["flatten", "unflatten", "view", "_unsafe_view", "reshape", "squeeze", "unsqueeze"], _reshape),
-    **dict.fromkeys(["relu", "hardtanh", "clamp", "clip", "clamp_min"], _clamp),
-    "relu6": partial(_clamp, high=6.0),
-    "clamp_max": lambda builder, shape, x, high: _clamp(builder, shape, x, None, high),
-    **dict.fromkeys(["leaky_relu", "prelu"], _leaky),
-    "add": _add,
-    "sub": _subtract,
-    "rsub": lambda builder, shape, x, y, alpha: _subtract(builder, shape, y, x, alpha),
-    "mul": _multiply,
-    "neg": partial(_multiply, y=-1.0),
-    "div": _divide,
-    "max_pool1d": partial(_max_pool, 1),
-    "max_pool2d": partial(_max_pool, 2),
-    **dict.fromkeys(["adaptive_max_pool1d", "adaptive_max_pool2d"], _adaptive_max_pool),
-    "average": _average,
-    "permute": movement.permute,
-    **dict.fromkeys(["transpose", "swapaxes", "swapdims"], movement.transpose),
-    "mT": partial(movement.transpose, first=-2, second=-1),
-    **dict.fromkeys(["movedim", "moveaxis"], movement.movedim),
-    "select": movement.select,
-    **dict.fromkeys(["cat", "concat", "concatenate"], movement.cat),
-    "stack": movement.stack,
-    "linear": _linear,
-    "conv1d": partial(_conv, 1),
-    "conv2d": partial(_conv, 2),
+# Other names of what eval mode runs as "native_batch_norm", each with a function that gives that one's arguments.
+_BATCH_NORMS: dict[str, Callable[..., Sequence[Any]]] = {
+    "batch_norm": lambda *args: args[:8],
+    "_native_batch_norm_legit_no_training": lambda *args: (*args[:5], False, *args[5:]),
+    "_batch_norm_no_update": lambda *args: (*args[:5], False, *args[5:]),
 }
-
-_SMOOTH = ["gelu", "silu", "elu", "selu", "celu", "mish", "tanh", "hardswish", "softplus"]
-_UNORDERED = ["avg_pool1d", "avg_pool2d", "adaptive_avg_pool1d", "adaptive_avg_pool2d", "mean", "batch_norm"]
+# Their results depend on their argument's shape alone.
+_FACTORIES = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full", "empty_like", "new_empty"}
 
 #: The way out, for operations that models often hold and programs cannot.
-ADVICE = {
-    **dict.fromkeys(_SMOOTH, "Use ReLU, ReLU6, LeakyReLU, PReLU or Hardtanh there."),
-    **dict.fromkeys(_UNORDERED, "It compiles if it works within each input, and was in the model that quantize saw."),
-    **dict.fromkeys(["softmax", "log_softmax"], "Leave it out of the model, and apply it to the program's scores."),
-    **dict.fromkeys(["max_pool1d_with_indices", "max_pool2d_with_indices"], "Pool with return_indices=False."),
-}
+ADVICE = dict.fromkeys(["topk", "sort", "argsort", "nonzero", "nms"], "Leave it out, and apply it to the outputs.")
+
+_ELEMENTS = {torch.float32: "float32", torch.int32: "int32", torch.int64: "int32", torch.bool: "bool"}
+
+
+def element_of(tensor: Tensor) -> str:
+    """Return the type in which a program holds a tensor."""
+    check(tensor.dtype in _ELEMENTS, f"it gives {tensor.dtype}, and a program computes in float32")
+    return _ELEMENTS[tensor.dtype]
+
+
+def value_of(argument: Any) -> Any:
+    """Return an argument with its constant tensors as values. Those without elements are dropped from a list."""
+    if isinstance(argument, list | tuple):
+        return [value_of(part) for part in argument if not isinstance(part, Tensor) or part.numel()]
+    if not isinstance(argument, Tensor):
+        return argument
+    check(not argument.is_complex(), "it takes complex numbers")
+    return constant((argument.float() if argument.is_floating_point() else argument).detach().numpy())
+
+
+class Lowering:
+    """Lowers the calls of one model, which was traced on `batch` inputs."""
+
+    def __init__(self, batch: int) -> None:
+        self.batch = batch
+        #: The modules in which eval mode runs torch's own function, where the program has a definition.
+        self.inexact: dict[str, None] = {}
+        self._scope: frozenset[str] = frozenset()
+        self._module = ""
+
+    def call(
+        self, operation: OpOverload, args: Any, kwargs: Any, node: fx.Node, scope: frozenset[str], module: str
+    ) -> Any:
+        """Return the results of a node's call, inside modules that replace the functions in `scope`."""
+        self._scope, self._module = scope, module
+        name = name_of(operation)
+        if self.knows(name, operation):
+            return self.lower(operation, args, kwargs, node.meta["val"])
+        check(is_composite(operation) or name in _FACTORIES, UNKNOWN)
+        # Running it on zeros shows which calls torch makes of it, as it does in eval mode.
+        decomposition = _Decomposition(self)
+        given = fx.map_arg((node.args, node.kwargs), lambda source: source.meta["val"])
+        real_args, real_kwargs = tree_map(decomposition.stand_in, _thawed((args, kwargs)), _thawed(given))
+        with fixed_order.replacing(scope), decomposition:
+            results = operation(*real_args, **real_kwargs)
+        return tree_map(decomposition.meaning, list(results) if isinstance(results, tuple) else results)
+
+    @staticmethod
+    def knows(name: str, operation: OpOverload) -> bool:
+        has_definition = name in DEFINITIONS and not is_composite(operation)
+        return has_definition or name in RULES or name in movement.SELECTING or name in _BATCH_NORMS
+
+    def lower(self, operation: OpOverload, args: Any, kwargs: Any, results: Any) -> Value | list[Value]:
+        """Return the values of a known call, given tensors that are shaped like its results."""
+        name, first = name_of(operation), results if isinstance(results, Tensor) else results[0]
+        check(all(type(side) is int for side in first.shape), "the shape of its result depends on the input's values")
+        check(
+            first.dim() and len(first) % self.batch == 0,
+            "it changes the batch axis, and a program treats each input alone",
+        )
+        if not first.numel():
+            return torch.zeros(first.shape, dtype=first.dtype)  # type: ignore[return-value]
+        shape, element = (len(first) // self.batch, *first.shape[1:]), element_of(first)
+        positional, options = in_full(operation, args, kwargs)
+        if name in movement.SELECTING:
+            check(isinstance(args[0], Value) and not _has_values(positional[1:]), "its options depend on the input")
+            values: Any = movement.selection(operation, positional, self.batch)
+        elif name in RULES:
+            values = RULES[name](shape, *map(value_of, positional), **options)
+            self._note("native_batch_norm" if name == "instance_norm" else None)
+        else:
+            if name in _BATCH_NORMS:
+                name, positional = "native_batch_norm", list(_BATCH_NORMS[name](*positional))
+            is_replaced = name == "native_batch_norm" or needs_replacing(operation, args, kwargs)
+            self._note(name if is_replaced and element == "float32" else None)
+            values = DEFINITIONS[name]([value_of(x) for x in positional], options, element)
+        values = values if isinstance(values, list) else [values]
+        values[0] = values[0].to(element)
+        check(values[0].shape == shape, "it works across the batch axis, and a program treats each input alone")
+        return values[0] if isinstance(results, Tensor) else values
+
+    def _note(self, replaced: str | None) -> None:
+        if replaced and replaced not in self._scope:
+            self.inexact[self._module] = None
+
+
+class _Decomposition(Kernels):
+    """Runs a composite operation on zeros that stand for values, and lowers each call that it makes on them."""
+
+    def __init__(self, lowering: Lowering) -> None:
+        super().__init__()
+        self._lowering = lowering
+        self._values = WeakTensorKeyDictionary()
+
+    def stand_in(self, argument: Any, traced: Any) -> Any:
+        if not isinstance(argument, Value):
+            return argument
+        zeros = torch.zeros(traced.shape, dtype=traced.dtype)
+        self._values[zeros] = argument
+        return zeros
+
+    def meaning(self, argument: Any) -> Any:
+        meant = self._values.get(argument, argument) if isinstance(argument, Tensor) else argument
+        check(meant is not None or argument is None, "the runtime does not give this result")
+        return meant
+
+    def call(self, operation: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        name = name_of(operation)
+        meant_args, meant_kwargs = tree_map(self.meaning, (args, kwargs))
+        is_live = _has_values((meant_args, meant_kwargs)) and name not in _FACTORIES
+        check(torch.Tag.nondeterministic_seeded not in operation.tags, "it is random")
+        check(not is_live or self._lowering.knows(name, operation), UNKNOWN)
+        results = operation(*args, **kwargs)
+        if name in ("empty_like", "new_empty"):
+            results.zero_()
+        if is_live:
+            values = self._lowering.lower(operation, meant_args, meant_kwargs, results)
+            given = dict(enumerate(values if isinstance(values, list) else [values]))
+            for index, result in enumerate([results] if isinstance(results, Tensor) else results):
+                self._values[result] = given.get(index)
+        return results
+
+
+def _has_values(arguments: Any) -> bool:
+    return any(isinstance(leaf, Value) for leaf in tree_leaves(arguments))
+
+
+def _thawed(arguments: Any) -> Any:
+    """Return fx's immutable lists and dicts as plain ones."""
+    if isinstance(arguments, dict):
+        return {key: _thawed(part) for key, part in arguments.items()}
+    return [_thawed(part) for part in arguments] if isinstance(arguments, list | tuple) else arguments

@@ -1,10 +1,11 @@
-"""Capture a model with `torch.export`, each quantised layer, exact norm and average as one opaque call."""
+"""Capture a model with `torch.export`, each quantized product and each exact norm as one opaque call."""
 
 import warnings
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import torch
@@ -12,62 +13,142 @@ from torch import Tensor, fx, nn
 from torch.export.graph_signature import InputKind, OutputKind
 
 from tritlab.errors import CompileError
-from tritlab.quant.averages import Spans, average, averager
-from tritlab.quant.example import run_example
-from tritlab.quant.layers import QuantLayer
+from tritlab.quant.example import Example, call, map_tensors, run_example, tensors_in
+from tritlab.quant.layers import QuantLayer, diverted
 from tritlab.quant.norms import ExactNorm
+from tritlab.quant.products import Product
 
 
 @torch.library.custom_op("tritlab::module", mutates_args=())
-def _opaque(x: Tensor, index: int, shape: list[int]) -> Tensor:
+def _opaque(x: Tensor, others: list[Tensor], index: int, shape: list[int]) -> Tensor:
     raise NotImplementedError("this operation only marks a place in a captured graph")
 
 
 @_opaque.register_fake
-def _(x: Tensor, index: int, shape: list[int]) -> Tensor:
-    return x.new_empty(shape)
-
-
-@torch.library.custom_op("tritlab::average", mutates_args=())
-def _average(x: Tensor, rows: list[int], columns: list[int], divisors: list[int]) -> Tensor:
-    tall, wide = (list(zip(bounds[::2], bounds[1::2], strict=True)) for bounds in (rows, columns))
-    return average(x, tall, wide, divisors)
-
-
-@_average.register_fake
-def _(x: Tensor, rows: list[int], columns: list[int], divisors: list[int]) -> Tensor:
-    sides = [len(bounds) // 2 for bounds in (rows, columns) if bounds]
-    return x.new_empty([*x.shape[: -len(sides)], *sides])
-
-
-def _mark_average(x: Tensor, rows: Spans, columns: Spans, divisors: list[int]) -> Tensor:
-    result: Tensor = _average(x, list(chain(*rows)), list(chain(*columns)), divisors)
-    return result
+def _(x: Tensor, others: list[Tensor], index: int, shape: list[int]) -> Tensor:
+    return x.new_empty(shape, dtype=torch.float32)
 
 
 OPAQUE = torch.ops.tritlab.module.default
 
 
 @dataclass(frozen=True)
+class LayerCall:
+    """A product that a quantized layer made on the example, with the very weight and bias that it used."""
+
+    layer: QuantLayer
+    weight: Tensor
+    bias: Tensor | None
+    product: Product
+    shape: list[int]  # of its result
+
+
+@dataclass(frozen=True)
 class Captured:
     """A model's operations, with nothing changed in place."""
 
-    source: fx.Node
-    result: fx.Node
+    sources: list[fx.Node]
+    results: list[fx.Node]
     constants: dict[fx.Node, Tensor]
-    modules: list[nn.Module]  # what the opaque calls stand for
+    calls: list[LayerCall | ExactNorm]  # what the opaque calls stand for
+    modules: dict[str, nn.Module]  # by their paths in the nodes
+    output: Any  # the model's own on the example, as `plain` gives it
 
 
-def capture(model: nn.Module, batch: Tensor) -> Captured:
-    """Trace `model`, which must be a copy: its layers are left unable to run."""
-    modules: list[nn.Module] = [module for module in model.modules() if isinstance(module, QuantLayer | ExactNorm)]
-    shapes = _output_shapes(model, modules, batch)
-    for index, module in enumerate(modules):
-        module.forward = partial(_mark, index, shapes[module])
-    marking = averager.set(_mark_average)
+class _Flat(nn.Module):
+    """A model as a function from a row of tensors to another."""
+
+    def __init__(self, model: nn.Module, example: Example) -> None:
+        super().__init__()
+        self.model = model
+        self._example = map_tensors(lambda x: x.numpy(), example)  # arrays, which torch.export leaves alone
+
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        given = iter(tensors)
+        return tuple(tensors_in(plain(call(self.model, map_tensors(lambda _: next(given), self._example)))))
+
+
+def module_path(captured_path: str) -> str:
+    """Return the path in the user's model of a module or a buffer of the captured one."""
+    return captured_path.partition(".")[2]
+
+
+def plain(output: Any) -> Any:
+    """Return a model's output as tuples, lists and dicts without their Nones. An output object becomes a dict."""
+    if is_dataclass(output) and not isinstance(output, Mapping):
+        output = {field.name: getattr(output, field.name) for field in fields(output)}
+    if isinstance(output, Mapping):
+        return {key: plain(part) for key, part in output.items() if part is not None}
+    if isinstance(output, tuple | list):
+        parts = [plain(part) for part in output if part is not None]
+        return parts if isinstance(output, list) else tuple(parts)
+    return output
+
+
+def capture(model: nn.Module, example: Example) -> Captured:
+    """Trace `model`, which must be a copy: its norms are left unable to run."""
+    layers = [module for module in model.modules() if isinstance(module, QuantLayer)]
+    made: defaultdict[QuantLayer, list[LayerCall]] = defaultdict(list)
+
+    def record(layer: QuantLayer, x: Tensor, weight: Tensor, bias: Tensor | None, product: Product) -> Tensor:
+        y = QuantLayer.quantized_product(layer, x, weight, bias, product)
+        made[layer].append(
+            LayerCall(layer, weight.detach(), None if bias is None else bias.detach(), product, [*y.shape])
+        )
+        return y
+
+    with ExitStack() as diversions:
+        for layer in layers:
+            diversions.enter_context(diverted(layer, record))
+        output = plain(run_example(model, example))
+    if not list(tensors_in(output)):
+        raise CompileError(f"the model returns no tensor, but a {type(output).__name__}.")
+
+    calls: list[LayerCall | ExactNorm] = []
+    pending: dict[QuantLayer, Iterator[LayerCall]] = {layer: iter(made[layer]) for layer in layers}
+
+    def mark(layer: QuantLayer, x: Tensor, weight: Tensor, bias: Tensor | None, _product: Product) -> Tensor:
+        calls.append(made_call := next(pending[layer]))
+        # A weight that is computed, and a bias, go in so that it shows if they depend on the input.
+        others = [part for part in (None if layer.computed_weight is None else weight, bias) if part is not None]
+        return _opaque(x, others, len(calls) - 1, made_call.shape)
+
+    def mark_norm(norm: ExactNorm, input: Tensor) -> Tensor:
+        calls.append(norm)
+        return _opaque(input, [], len(calls) - 1, list(input.shape))
+
+    for norm in model.modules():
+        if isinstance(norm, ExactNorm):
+            norm.forward = partial(mark_norm, norm)  # type: ignore[method-assign]
+    flat = _Flat(model, example)
+    with ExitStack() as diversions:
+        for layer in layers:
+            diversions.enter_context(diverted(layer, mark))
+        exported = _export(flat, tuple(tensors_in(example)))
+
+    signature = exported.graph_signature
+    returned = exported.graph.output_node().args[0]
+    assert isinstance(returned, tuple | list)
+    results: list[Any] = []
+    for node, spec in zip(returned, signature.output_specs, strict=True):
+        if spec.kind == OutputKind.USER_OUTPUT:
+            results.append(node)
+        elif spec.kind != OutputKind.USER_INPUT_MUTATION:
+            changed = module_path(str(spec.target))
+            raise CompileError(f"cannot compile a model that changes {changed} as it runs in eval mode.")
+
+    stored: dict[Any, Any] = {**exported.state_dict, **exported.constants}
+    placeholders = dict(zip(exported.graph.find_nodes(op="placeholder"), signature.input_specs, strict=True))
+    sources = [node for node, spec in placeholders.items() if spec.kind == InputKind.USER_INPUT]
+    constants = {node: stored[spec.target].detach() for node, spec in placeholders.items() if node not in sources}
+    return Captured(sources, results, constants, calls, dict(flat.named_modules(remove_duplicate=False)), output)
+
+
+def _export(model: nn.Module, inputs: tuple[Tensor, ...]) -> torch.export.ExportedProgram:
     try:
-        exported = torch.export.export(model, (batch,), strict=False)
-        if any(getattr(getattr(node.target, "_schema", None), "is_mutable", False) for node in exported.graph.nodes):
+        with torch.no_grad():
+            exported = torch.export.export(model, inputs, strict=False)
+        if any(_is_mutating(node.target) for node in exported.graph.nodes):
             with warnings.catch_warnings(action="ignore", category=FutureWarning):  # about torch's own internals
                 exported = exported.run_decompositions({})
     except Exception as error:  # torch.export has no one type for what it cannot trace
@@ -76,45 +157,8 @@ def capture(model: nn.Module, batch: Tensor) -> Captured:
             f"torch.export cannot trace this model: {cause}\n"
             "A program is one fixed graph: its forward pass cannot branch on a tensor's values, or leave torch."
         ) from error
-    finally:
-        averager.reset(marking)
-
-    signature = exported.graph_signature
-    returned = exported.graph.output_node().args[0]
-    assert isinstance(returned, tuple | list)
-    results = []
-    for node, spec in zip(returned, signature.output_specs, strict=True):
-        if spec.kind == OutputKind.USER_OUTPUT:
-            results.append(node)
-        elif spec.kind != OutputKind.USER_INPUT_MUTATION:
-            raise CompileError(f"cannot compile a model that changes {spec.target} as it runs in eval mode.")
-    if len(results) != 1 or not isinstance(results[0], fx.Node):
-        raise CompileError("a program has one output tensor. Wrap the model in a module that returns the one you need.")
-
-    stored: dict[Any, Any] = {**exported.state_dict, **exported.constants}
-    placeholders = dict(zip(exported.graph.find_nodes(op="placeholder"), signature.input_specs, strict=True))
-    source = next(node for node, spec in placeholders.items() if spec.kind == InputKind.USER_INPUT)
-    constants = {node: stored[spec.target].detach() for node, spec in placeholders.items() if node is not source}
-    return Captured(source, results[0], constants, modules)
+    return exported
 
 
-_Shapes = dict[tuple[int, ...], list[int]]
-
-
-def _output_shapes(model: nn.Module, modules: list[nn.Module], batch: Tensor) -> dict[nn.Module, _Shapes]:
-    """Return each module's output shape for each input shape that it meets."""
-    shapes: dict[nn.Module, _Shapes] = {module: {} for module in modules}
-
-    def record(module: nn.Module, args: tuple[Tensor, ...], kwargs: dict[str, Tensor], output: Tensor) -> None:
-        shapes[module][tuple((args[0] if args else kwargs["input"]).shape)] = list(output.shape)
-
-    with ExitStack() as hooks:
-        for module in modules:
-            hooks.enter_context(module.register_forward_hook(record, with_kwargs=True, prepend=True))
-        run_example(model, batch)
-    return shapes
-
-
-def _mark(index: int, shapes: _Shapes, input: Tensor) -> Tensor:
-    result: Tensor = _opaque(input, index, shapes[tuple(input.shape)])
-    return result
+def _is_mutating(operation: Any) -> bool:
+    return bool(getattr(getattr(operation, "_schema", None), "is_mutable", False))

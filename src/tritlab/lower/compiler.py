@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterable
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -10,48 +9,60 @@ from torch import Tensor, nn
 
 from tritlab.errors import CompileError, InputError
 from tritlab.ir.graph import Graph
+from tritlab.ir.structure import Structure
 from tritlab.ir.types import InvalidGraphError
 from tritlab.lower.capture import capture
 from tritlab.lower.fold import fold
-from tritlab.lower.translate import translate
-from tritlab.quant.example import copy_model, example_batch, run_example
+from tritlab.lower.translate import Translation
+from tritlab.quant.example import Example, copy_model, map_tensors, own_example, tensors_in
 from tritlab.quant.layers import QuantLayer
-from tritlab.quant.quantizer import Quantizer
+from tritlab.quant.quantizer import Quantizer, describe
 from tritlab.runtime import Program
 
 _CHECKED_INPUTS = 8
 
 
-def compile(model: nn.Module, example: Tensor | np.ndarray, *, classes: Iterable[object] | None = None) -> Program:
+def compile(model: nn.Module, example: Example, *, classes: Iterable[object] | None = None) -> Program:
     """Return the program that computes `model.eval()` on inputs shaped like those of `example`.
 
-    Unless a layer sums floats, the two agree in every bit on the CPU; `Program.exact` tells. An operation that a
-    program cannot hold is refused by name. `model` is left as it is.
+    Unless a layer sums floats, the two agree in every bit on the CPU; `Program.exact` tells. One error names all the
+    operations that a program cannot hold. `model` is left as it is.
 
     Args:
         model: A model from `quantize`, on any device, and wrapped or not.
-        example: A batch of inputs. The program takes any batch size.
+        example: A batch of inputs: a tensor, a tuple of positional arguments, or a dict of keyword arguments. The
+            program takes them in the same form, and any batch size. Arguments that are no tensors stay fixed.
         classes: A name for each output.
     """
     model = copy_model(model).cpu().eval()
     _check_model(model)
     if isinstance(classes, str):
         raise InputError("classes must be a list of names, not one string.")
-    batch = example_batch(example, model)[:_CHECKED_INPUTS]
-    # With one input, `view(1, -1)` and `view(batch, -1)` would look alike.
-    batch = (batch if len(batch) > 1 else torch.cat([batch, batch])).contiguous()
-    expected = run_example(model, batch)
+    batch = map_tensors(_checked_rows, own_example(example, model))
 
+    captured = capture(model, batch)
     try:
-        graph = fold(translate(capture(model, batch)))
-        program = Program(replace(graph, classes=None if classes is None else tuple(map(str, classes))))
+        translation = Translation(captured)
+        graph = translation.builder.graph(
+            *translation.outputs,
+            input_structure=Structure.of(batch, torch.is_tensor),
+            output_structure=Structure.of(captured.output, torch.is_tensor),
+            classes=None if classes is None else tuple(map(str, classes)),
+            inexact=translation.inexact,
+        )
+        program = Program(fold(graph))
     except InvalidGraphError as error:
         raise CompileError(f"cannot compile this model: {error}.") from error
     if program.exact:
-        _check_agreement(program, batch, expected)
+        _check_agreement(program, batch, captured.output)
     else:
-        _warn_of_float_layers(graph)
+        _warn_of_inexactness(graph)
     return program
+
+
+def _checked_rows(x: Tensor) -> Tensor:
+    # With one input, `view(1, -1)` and `view(batch, -1)` would look alike.
+    return (x[:_CHECKED_INPUTS] if len(x) > 1 else torch.cat([x, x])).contiguous()
 
 
 def _check_model(model: nn.Module) -> None:
@@ -62,7 +73,8 @@ def _check_model(model: nn.Module) -> None:
             raise CompileError(f"cannot compile {name}: it is {tensor.dtype}. Call model.float() first.")
         if tensor.isnan().any():
             raise CompileError(f"cannot compile {name}: it holds NaN. Training has diverged; lower the learning rate.")
-    soft = {name.rpartition(".")[0]: m for name, m in model.named_modules() if isinstance(m, Quantizer) and m._is_soft}
+    quantizers = ((name, module) for name, module in model.named_modules() if isinstance(module, Quantizer))
+    soft = dict.fromkeys(name.rpartition(".")[0] for name, quantizer in quantizers if describe(quantizer).is_soft)
     if soft:
         warnings.warn(
             f"annealing is unfinished in {', '.join(soft) or 'the model'}: the program is the hard network, which may "
@@ -71,19 +83,25 @@ def _check_model(model: nn.Module) -> None:
         )
 
 
-def _check_agreement(program: Program, batch: Tensor, expected: object) -> None:
-    while isinstance(expected, tuple | list | dict):  # capture has made sure that there is one tensor inside
-        expected = next(iter(expected.values() if isinstance(expected, dict) else expected))
-    if not np.array_equal(program.run(batch.numpy(), threads=1), np.asarray(expected), equal_nan=True):
+def _check_agreement(program: Program, batch: Example, expected: object) -> None:
+    inputs = [x.numpy() for x in tensors_in(batch)]
+    outputs = program.run(inputs[0] if len(inputs) == 1 else map_tensors(Tensor.numpy, batch), threads=1)
+    pairs = zip(tensors_in(map_tensors(torch.from_numpy, outputs)), tensors_in(expected), strict=True)
+    if not all(np.array_equal(ours.numpy(), theirs.numpy(), equal_nan=True) for ours, theirs in pairs):
         raise CompileError(
             "the program's outputs differ from the model's on the example. "
             "Look for a forward pass that is random in eval mode, or that keeps state between calls."
         )
 
 
-def _warn_of_float_layers(graph: Graph) -> None:
+def _warn_of_inexactness(graph: Graph) -> None:
+    causes = []
+    if graph.float_layers():
+        causes.append(
+            f"floats are summed in {', '.join(dict.fromkeys(graph.float_layers()))}, in another order than torch's"
+        )
+    if graph.inexact:
+        causes.append(f"{', '.join(graph.inexact)} calls torch's own functions, since quantize did not see it do so")
     warnings.warn(
-        f"the program is not exact: floats are summed in {', '.join(graph.float_layers())}, "
-        "in another order than torch's. Its outputs can differ from the model's.",
-        stacklevel=3,
+        f"the program is not exact: {'; and '.join(causes)}. Its outputs can differ from the model's.", stacklevel=3
     )

@@ -1,112 +1,206 @@
-"""Fold what lies between an integer sum and the next stair into integer thresholds.
+"""Fold what lies between an integer sum and the next quantizer into integer thresholds.
 
-Scale, bias, norm, clamp and leak are each monotone in a channel, rounding included, and so is the stair. The sum at
-which each level begins is found by bisecting that very function; a closed form would be off by one on ties.
+Scale, bias, norm, clamp and leak are each monotone in a channel, rounding included, and so is the quantizer. The sum at
+which each level begins is found by bisecting that very function; a closed form would be off by one on ties. SiLU, GELU
+and their like are not monotone in float32, so they fold only where every sum that can occur has been checked.
 """
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from tritlab.ir import ops, reference
-from tritlab.ir.graph import Graph, Node, without_nodes
+from tritlab.ir import ops
+from tritlab.ir.graph import Graph, Node, pruned
+from tritlab.ir.primitives import PRIMITIVES
+from tritlab.ir.types import EXACT_INTEGERS, Levels
 from tritlab.ir.weights import Weights
 
 # A sum is compared with every threshold. Past this many, working the floats out costs less.
 _MAX_LEVELS = 16
+_MAX_CHECKED = 2**23  # sums times channels, for a function that is not known to be monotone
+
+
+@dataclass(frozen=True)
+class _Link:
+    """A pointwise operation on a chain's value. Its other inputs are constants, with an entry for each channel."""
+
+    op: ops.Pointwise
+    operands: list[np.ndarray | None]  # None stands for the chain's value
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        return self.op.apply(*(x if operand is None else operand for operand in self.operands))
+
+
+@dataclass(frozen=True)
+class _Trend:
+    """A number in an expression at the two ends of the sums' range, and in each channel its slope: 1, -1, or 0 if unknown."""
+
+    ends: np.ndarray
+    slope: np.ndarray | None  # None for a constant
 
 
 def fold(graph: Graph) -> Graph:
-    """Return a graph with the same outputs, in which every stair that can be is part of the layer before it."""
-    nodes: list[Node | None] = list(graph.nodes)
-    uses = graph.uses()
-    renamed: dict[int, int] = {}
-    for value, node in enumerate(graph.nodes, start=1):
-        if not isinstance(node.op, ops.Quantize) or node.op.levels.count > _MAX_LEVELS:
-            continue
-        path = _path_from_layer(graph, value)
-        if path is None or any(uses[step] > 1 for step in path[:-1]):
-            continue
-        last = graph.nodes[path[0] - 1].inputs[0]
-        for step, op in zip(path, _folded(graph, path), strict=True):
-            nodes[step - 1] = None if op is None else Node(op, (last,), graph.nodes[step - 1].name)
-            last = last if op is None else step
-        renamed[value] = last
-    rewired = (node and replace(node, inputs=tuple(renamed.get(v, v) for v in node.inputs)) for node in nodes)
-    return replace(graph, nodes=without_nodes(rewired))
+    """Return a graph with the same outputs, in which every quantizer that can be is part of the layer before it."""
+    nodes, renamed = list(graph.nodes), {}
+    readers = _readers(graph)
+    for value, node in enumerate(graph.nodes):
+        if isinstance(node.op, ops.Quantize) and node.op.levels.count <= _MAX_LEVELS:
+            path = _path_from_layer(graph, value, readers)
+            if path and (replacements := _folded(graph, path)):
+                last = graph.nodes[path[0]].inputs[0]
+                for step, op in replacements.items():
+                    nodes[step], last = Node(op, (last,), graph.nodes[step].name), step
+                renamed[value] = last
+    rewired = [replace(node, inputs=tuple(renamed.get(x, x) for x in node.inputs)) for node in nodes]
+    kept, outputs = pruned(rewired, graph.outputs)
+    return replace(graph, nodes=kept, outputs=outputs)
 
 
-def _path_from_layer(graph: Graph, stair: int) -> list[int] | None:
-    """Return the values from an integer layer to this stair, if all between them is monotone by channel."""
-    path = [stair]
-    knows_channels = False  # whether an operation further on treats channels differently
-    while value := graph.nodes[path[0] - 1].inputs[0]:
+def _readers(graph: Graph) -> np.ndarray:
+    """Return how many nodes and outputs read each value."""
+    read = [*(x for node in graph.nodes for x in set(node.inputs)), *(y.value for y in graph.outputs)]
+    return np.bincount(read, minlength=len(graph.nodes))
+
+
+def _path_from_layer(graph: Graph, quantizer: int, readers: np.ndarray) -> list[int] | None:
+    """Return the values from an integer layer to this quantizer, if they are a chain that nothing else reads."""
+    path = [quantizer]
+    while True:
+        value, *others = {x for x in graph.nodes[path[0]].inputs if not graph.types[x].constant}
+        node = graph.nodes[value]
+        if others or readers[value] > 1 or graph.types[value].element != "float32":
+            return None
         path.insert(0, value)
-        node = graph.nodes[value - 1]
-        source = graph.types[node.inputs[0]]
-        match node.op:
-            case ops.Layer():
-                return path if source.levels else None
-            case ops.Affine(scale, shift):
-                knows_channels |= len(scale) > 1 or len(shift) > 1
-            case ops.Divide(divisor):
-                knows_channels |= len(divisor) > 1
-            case ops.Leaky(slope) if (slope >= 0).all():
-                knows_channels |= len(slope) > 1
-            case ops.Reshape() if not knows_channels or source.channels == graph.types[value].channels:
-                pass
-            case ops.MaxPool() | ops.Clamp():
-                pass
-            case _:
-                return None
-    return None
+        if isinstance(node.op, ops.Layer):
+            return path if graph.types[node.inputs[0]].levels else None
+        if not isinstance(node.op, ops.Pointwise | ops.MaxPool | ops.Reshape | ops.Permute):
+            return None
 
 
-def _folded(graph: Graph, path: list[int]) -> list[ops.Op | None]:
-    """Return what takes the place of each operation on the path."""
-    layer, *chain, stair = (graph.nodes[value - 1].op for value in path)
-    assert isinstance(layer, ops.Conv | ops.Dense)
-    assert isinstance(stair, ops.Quantize)
-    inputs = graph.types[graph.nodes[path[0] - 1].inputs[0]].levels
+def _folded(graph: Graph, path: list[int]) -> dict[int, ops.Op] | None:
+    """Return the operations that stay of a path, by their values, or None if it does not fold."""
+    layer, quantizer = graph.nodes[path[0]].op, graph.nodes[path[-1]].op
+    inputs = graph.types[graph.nodes[path[0]].inputs[0]].levels
+    assert isinstance(layer, ops.Layer)
+    assert isinstance(quantizer, ops.Quantize)
     assert inputs is not None
+    bound, channels = layer.weights.largest_sum(inputs), layer.weights.shape[0]
+    links = _links(graph, path) if bound <= EXACT_INTEGERS else None
+    if links is None:
+        return None
 
-    # Walking back from the stair, `falls` marks the channels in which the rest of the path is decreasing.
-    falls = np.zeros(1, bool)
-    replacements: list[ops.Op | None] = [None]
-    for op, value in zip(reversed(chain), reversed(path[1:-1]), strict=True):
-        replacement: ops.Op | None = None
-        match op:
-            case ops.Affine(factor) | ops.Divide(factor):
-                falls = falls ^ (factor < 0)
-            case ops.MaxPool(window):
-                # The largest value has the smallest code there.
-                smallest = np.broadcast_to(falls, graph.types[value].channels).copy()
-                replacement = ops.MaxPool(window, smallest if smallest.any() else None)
-            case ops.Reshape():
-                replacement = op
-        replacements.insert(0, replacement)
+    def quantized(sums: np.ndarray) -> np.ndarray:
+        x = np.broadcast_to(sums.astype(np.float32), (len(sums), channels))
+        for link in links.values():
+            x = link(x)
+        return quantizer.apply(x)
 
-    # With the weights of a falling channel negated, codes rise with the sum in every channel.
-    sign = np.broadcast_to(np.where(falls, -1, 1), layer.weights.shape[0])
+    # `slopes` tells for each value how the quantizer's result moves with it.
+    slopes = dict.fromkeys(path, np.ones(channels, np.int8))
+    ends = np.array([[-bound], [bound]], np.float32)
+    for value, link in links.items():
+        ends, own = link(ends), _slope(link, ends)
+        slopes |= {earlier: slopes[earlier] * own for earlier in path[: path.index(value)]}
+    pools = [value for value in path if isinstance(graph.nodes[value].op, ops.MaxPool)]
+    sign = slopes[path[0]]
+    if not sign.all():
+        reach = layer.weights.largest_norm * inputs.peak
+        if (2 * reach + 1) * channels > _MAX_CHECKED or pools:
+            return None
+        bound, rises = reach, np.diff(quantized(np.arange(-reach, reach + 1)[:, None]), axis=0)
+        if ((rises > 0).any(axis=0) & (rises < 0).any(axis=0)).any():
+            return None
+        sign = np.where((rises < 0).any(axis=0), -1, 1)
+
+    # With the weights of a falling channel negated, the result rises with the sum in every channel.
     weights = layer.weights
-    if falls.any():
+    if (sign < 0).any():
         weights = Weights.pack((weights.unpack().T * sign.astype(np.int8)).T, weights.levels)
-    pointwise: list[ops.Op] = [op for op in chain if not isinstance(op, ops.MaxPool | ops.Reshape)]
-    thresholds = _bisect(pointwise, stair, sign, weights.largest_sum(inputs))
-    return [replace(layer, weights=weights, thresholds=thresholds, levels=stair.levels), *replacements]
+    thresholds = _bisect(lambda sums: quantized(sums * sign), quantizer.levels, channels, bound)
+    kept: dict[int, ops.Op] = {path[0]: replace(layer, weights=weights, thresholds=thresholds, levels=quantizer.levels)}
+    for value in path[1:-1]:
+        op, falls = graph.nodes[value].op, slopes[value] < 0
+        if isinstance(op, ops.MaxPool):
+            # Where the rest falls, the largest value has the smallest level.
+            kept[value] = ops.MaxPool(op.window, falls if falls.any() else None)
+        elif value not in links:
+            kept[value] = op
+    return kept
 
 
-def _bisect(chain: list[ops.Op], stair: ops.Quantize, sign: np.ndarray, bound: int) -> np.ndarray:
+def _channel_axis(graph: Graph, path: list[int], last: int) -> int | None:
+    """Return the axis of a value on the path that is still the layer's channels, if one is."""
+    layer = graph.nodes[path[0]].op
+    assert isinstance(layer, ops.Layer)
+    axis: int | None = layer.channel_axis % len(graph.types[path[0]].shape)
+    for before, value in zip(path, path[1 : path.index(last) + 1], strict=False):
+        op, old, new = graph.nodes[value].op, graph.types[before].shape, graph.types[value].shape
+        if axis is not None and isinstance(op, ops.Permute):
+            axis = op.axes.index(axis)
+        elif axis is not None and isinstance(op, ops.Reshape):
+            wanted = np.prod(old[:axis]), old[axis]
+            axis = next((a for a in range(1, len(new)) if (np.prod(new[:a]), new[a]) == wanted), None)
+    return axis
+
+
+def _links(graph: Graph, path: list[int]) -> dict[int, _Link] | None:
+    """Return the pointwise operations on a path, if each element's result depends only on its sum and its channel."""
+    links = {}
+    for before, value in zip(path, path[1:-1], strict=False):
+        node, axis = graph.nodes[value], _channel_axis(graph, path, value)
+        if isinstance(node.op, ops.MaxPool) and axis != 1:
+            return None
+        if not isinstance(node.op, ops.Pointwise):
+            continue
+        sources = [graph.nodes[x].op for x in node.inputs]
+        constants = [op.array if isinstance(op, ops.Constant) else None for op in sources]
+        for array in constants:
+            if array is not None and array.size != (1 if axis is None else array.shape[axis]):
+                return None
+        if graph.types[value].shape != graph.types[before].shape:
+            return None
+        links[value] = _Link(
+            node.op, [None if array is None else array.astype(np.float32).ravel() for array in constants]
+        )
+    return links
+
+
+@np.errstate(all="ignore")
+def _slope(link: _Link, ends: np.ndarray) -> np.ndarray:
+    """Return in each channel whether a link rises (1) or falls (-1) between two values, or 0 if that is not known.
+
+    A monotone number that is finite at both ends is finite between them, so no NaN can arise there.
+    """
+
+    def primitive(name: str, *operands: _Trend) -> _Trend:
+        facts = PRIMITIVES[name]
+        values = facts.apply(*(operand.ends for operand in operands))
+        if all(operand.slope is None for operand in operands):
+            return _Trend(values, None)
+        held = (operand.ends if operand.slope is None else None for operand in operands)
+        own = facts.slopes(*held) if facts.slopes else [0] * len(operands)
+        first, *rest = (each * x.slope for each, x in zip(own, operands, strict=True) if x.slope is not None)
+        agree: Any = np.isfinite(values).all(axis=0)
+        for other in rest:
+            agree = agree & (other == first)
+        return _Trend(values, first * agree)
+
+    rising = _Trend(ends, np.ones(1, np.int8))
+    arguments = [rising if operand is None else _Trend(operand, None) for operand in link.operands]
+    slope = link.op.expression.interpret(arguments, lambda x: _Trend(np.asarray(x), None), primitive).slope
+    return np.ones(1, np.int8) if slope is None else slope.astype(np.int8)
+
+
+def _bisect(quantized: Callable[[np.ndarray], np.ndarray], levels: Levels, channels: int, bound: int) -> np.ndarray:
     """Return, by channel and level, the least sum that reaches the level, or bound + 1 if none does."""
-    levels = stair.levels
     wanted = np.arange(levels.low + levels.spacing, levels.high + 1, levels.spacing)[:, None]
-    too_low = np.full((len(wanted), len(sign)), -bound - 1)
+    too_low = np.full((len(wanted), channels), -bound - 1)
     enough = np.full_like(too_low, bound + 1)
     while (open_gap := enough - too_low > 1).any():
         middle = (too_low + enough) // 2
-        x = (middle * sign).astype(np.float32)
-        for op in (*chain, stair):
-            x = reference.apply(op, x)
-        enough = np.where(open_gap & (x >= wanted), middle, enough)
-        too_low = np.where(open_gap & (x < wanted), middle, too_low)
+        reaches = quantized(middle) >= wanted
+        enough = np.where(open_gap & reaches, middle, enough)
+        too_low = np.where(open_gap & ~reaches, middle, too_low)
     return np.ascontiguousarray(enough.T, np.int32)

@@ -1,74 +1,103 @@
-"""Quantised layers and exact norms as operations: the same steps, in the same order, as their eval mode."""
+"""Quantized layers and exact norms as operations: the same steps, in the same order, as their eval mode."""
 
-from functools import partial, reduce
+import operator
+from functools import reduce
 
+import numpy as np
 import torch
-from torch import nn
-from torch.nn import functional
+from torch import Tensor
 
+from tritlab.functions import norms
 from tritlab.ir import ops
+from tritlab.ir.builder import Value, apply, constant
 from tritlab.ir.types import Levels, check
-from tritlab.ir.weights import Weights
-from tritlab.lower.builder import Builder, Value, along_last_axis, as_2d, convolution, floats
-from tritlab.lower.movement import selection
-from tritlab.quant.layers import QuantLayer
+from tritlab.lower import layers
+from tritlab.lower.capture import LayerCall
 from tritlab.quant.norms import ExactNorm
-from tritlab.quant.quantizer import Term
+from tritlab.quant.products import Convolution, Lookup
+from tritlab.quant.quantizer import Term, describe, term_scales
 
 
-def lower_module(builder: Builder, module: nn.Module, x: Value) -> Value:
-    """Add the operations of one opaque call."""
-    if isinstance(module, ExactNorm):
-        check(module.running_mean is not None, "with track_running_stats=False, its output depends on the whole batch")
-        return builder.affine(x, *module.coefficients())
-    assert isinstance(module, QuantLayer)
-    if isinstance(module, nn.Linear):
-        return along_last_axis(builder, x, partial(_lower_layer, builder, module))
-    return _lower_layer(builder, module, x)
-
-
-def _lower_layer(builder: Builder, layer: QuantLayer, x: Value) -> Value:
-    weights = layer.weight_terms()
-    inputs = _input_terms(builder, layer, x)
+def lower_call(call: LayerCall | ExactNorm, x: Value) -> Value:
+    """Return the result of one opaque call."""
+    if isinstance(call, ExactNorm):
+        check(call.running_mean is not None, norms.WHOLE_BATCH)
+        return norms.by_channel(x, *map(_floats, call.coefficients()))
+    x, padding = _without_zero_padding(call, x)
+    weights, inputs = call.layer.weight_terms(call.weight), _input_terms(call, x)
+    bias = None if call.bias is None else _floats(call.bias)
     if len(inputs) == len(weights) == 1:
-        return _product(builder, layer, *inputs[0], weights[0], layer.bias)
-    parts = (_product(builder, layer, codes, scale, weight, None) for codes, scale in inputs for weight in weights)
-    total = reduce(partial(builder.add, ops.Add()), parts)
-    return total if layer.bias is None else builder.affine(total, None, layer.bias)
+        return _product(call, *inputs[0], weights[0], bias, padding)
+    parts = (_product(call, codes, scale, weight, None, padding) for codes, scale in inputs for weight in weights)
+    total = reduce(operator.add, parts)
+    return norms.affine(total, None, layers.by_channel(bias, call.product, total))
 
 
-def _input_terms(builder: Builder, layer: QuantLayer, x: Value) -> list[tuple[Value, torch.Tensor]]:
-    quantizer = layer.input_quantizer
+def _floats(tensor: Tensor) -> Value:
+    value = constant(tensor.detach().numpy().copy())
+    check(np.isfinite(np.asarray(value.array)).all(), "its scale or its shift is not finite")
+    return value
+
+
+def _without_zero_padding(call: LayerCall, x: Value) -> tuple[Value, layers.Padding]:
+    """Return what was padded with zeros just before a convolution, and that padding, which the layer can do itself.
+
+    That needs a quantizer that takes 0 to 0.
+    """
+    sides, quantizer = [0, 0, 0, 0], call.layer.input_quantizer
+    if isinstance(call.product, Convolution) and not call.product.border and quantizer:
+        facts = describe(quantizer)
+        while facts.grid.spacing == 1 and facts.offsets == [None] and x.builder:
+            node = x.builder.nodes[x.index]
+            op, source = node.op, x.builder.value(node.inputs[0]) if node.inputs else x
+            if not isinstance(op, ops.Select) or op.axis < 2 or op.fill_value != 0:
+                break
+            before, side = int(np.argmax(op.indices >= 0)), source.shape[op.axis]
+            after = len(op.indices) - before - side
+            if after < 0 or not np.array_equal(
+                op.indices, np.pad(np.arange(side), (before, after), constant_values=-1)
+            ):
+                break
+            is_width = op.axis == x.rank - 1
+            sides[is_width] += before
+            sides[2 + is_width] += after
+            x = source
+    return x, (sides[0], sides[1], sides[2], sides[3])
+
+
+def _input_terms(call: LayerCall, x: Value) -> list[tuple[Value, Tensor]]:
+    quantizer = call.layer.input_quantizer
     if quantizer is None:
         return [(x, torch.ones(()))]
-    terms = []
-    for offset, term in zip(quantizer._offsets(), quantizer._terms(torch.zeros(1)), strict=True):
-        shifted = x if offset is None else builder.affine(x, None, offset)
-        codes = builder.add(ops.Quantize(quantizer.step.item(), Levels(*quantizer.grid)), shifted)
-        terms.append((codes if layer.weight_quantizer else builder.add(ops.Cast(), codes), term.scale))
+    terms, facts = [], describe(quantizer)
+    for offset, scale in zip(facts.offsets, term_scales(quantizer), strict=True):
+        shifted = x if offset is None else x + _floats(offset)
+        codes = apply(ops.Quantize(facts.scale.item(), Levels(*facts.grid)), shifted.to("float32"))
+        terms.append((codes if call.layer.weight_quantizer else codes.to("float32"), scale))
     return terms
 
 
 def _product(
-    builder: Builder, layer: QuantLayer, x: Value, input_scale: torch.Tensor, weight: Term, bias: torch.Tensor | None
+    call: LayerCall, x: Value, input_scale: Tensor, weight: Term, bias: Value | None, padding: layers.Padding
 ) -> Value:
+    layer, product = call.layer, call.product
     levels = Levels(*layer.weight_quantizer.grid) if layer.weight_quantizer else None
-    codes, scale = as_2d(weight.codes), floats(weight.scale * input_scale)
+    codes, scale = weight.codes.detach().numpy().copy(), (weight.scale * input_scale).flatten()
     if levels and levels.spacing == 2:
-        silent = layer.silent_filters().numpy()
-        codes[silent], scale[silent] = levels.high, 0
+        silent = layer.silent_filters(call.weight)
+        codes[silent.numpy()], scale = levels.high, scale.masked_fill(silent, 0)
 
-    if isinstance(layer, nn.Conv1d | nn.Conv2d):
-        padding = layer.padding
-        if layer.padding_mode != "zeros":
-            pad = partial(functional.pad, pad=layer._reversed_padding_repeated_twice, mode=layer.padding_mode)
-            x, padding = selection(builder, pad, x, batch=1), "valid"
-        geometry = layer.stride, padding, layer.dilation, layer.groups
-        x = builder.add(convolution(Weights.pack(codes, levels), len(layer.kernel_size), *geometry), x)
-    else:
-        x = builder.dense(x, codes, levels)
-    shift = None if bias is None else floats(bias)
-    if shift is None and not scale.all():
+    if isinstance(product, Lookup):
+        scales = np.asarray(_floats(scale.expand(len(codes))).array)
+        return layers.sums(x, codes + 0, levels, product) * layers.sums(x, scales[:, None], None, product)
+
+    def part(channels: range) -> Value:
+        axis = x.rank - 1 if codes.ndim == 2 else 1
+        chosen = (np.arange(product.groups)[:, None] * codes.shape[1] + channels).ravel()
+        return layers.sums(x.take(axis, chosen), codes[:, channels.start : channels.stop], levels, product, padding)
+
+    y = reduce(operator.add, map(part, layer.summed_channels(weight.codes)))
+    if bias is None and not scale.all():
         # A silent filter gives +0 in the model. Here a negative sum times 0 would give -0.
-        shift = floats(0.0)
-    return builder.affine(x, scale, shift)
+        bias = constant(0.0)
+    return norms.affine(y, layers.by_channel(_floats(scale), product, y), layers.by_channel(bias, product, y))

@@ -1,84 +1,207 @@
-"""torch's operations that only move elements: padding, slices, joins and changes of axes."""
+"""torch's operations that only move elements: reshapes, changes of axes, slices, padding and concatenation."""
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tritlab.ir import ops
-from tritlab.ir.types import check
-from tritlab.lower.builder import Builder, Value, floats
+from tritlab.ir.builder import Value, concatenate, pointwise
+from tritlab.ir.types import ACROSS_BATCH, check
 
-_MIXES_INPUTS = "it works across the batch axis, and a program treats each input alone"
+Shape = tuple[int, ...]
 
 #: Each of these picks entries along some axes, whatever the others hold.
 SELECTING = {
-    *("pad", "constant_pad_nd", "reflection_pad1d", "reflection_pad2d", "replication_pad1d", "replication_pad2d"),
-    *("slice", "narrow", "index_select", "flip", "roll", "repeat", "expand", "channel_shuffle"),
-    *("split", "split_with_sizes", "chunk", "tensor_split"),
+    *("constant_pad_nd", "reflection_pad1d", "reflection_pad2d", "replication_pad1d", "replication_pad2d", "pad"),
+    *("index_select", "flip", "roll", "repeat", "channel_shuffle"),
     *("upsample_nearest1d", "upsample_nearest2d", "_upsample_nearest_exact1d", "_upsample_nearest_exact2d"),
 }
 
 
-def selection(builder: Builder, operation: Callable[[Tensor], Any], x: Value, batch: int, fill: float = 0.0) -> Any:
-    """Add an operation of `SELECTING`, and return its value, or its list of them. It must pad with zeros.
+def selection(operation: Any, args: Sequence[Any], batch: int) -> Value:
+    """Return the value of an operation of `SELECTING`, whose first argument is a value."""
+    x, *rest = args
+    options = dict(zip((argument.name for argument in operation._schema.arguments[1:]), rest, strict=True))
+    fill = options.pop("value", None)
+    return picked(x, lambda coordinates: operation(coordinates, **options), batch, fill or 0.0)
+
+
+def picked(x: Value, operation: Callable[[Tensor], Tensor], batch: int = 1, fill: float = 0.0) -> Value:
+    """Return what a function of tensors makes of x, if it only picks entries and pads with zeros.
 
     Running it on each axis' own coordinates shows which entries it picks, so torch's rules are not written again.
     """
-    shape = (batch, *x.type.shape)
-    coordinates = torch.meshgrid(*(torch.arange(1.0, side + 1) for side in shape), indexing="ij")
-    moved = [operation(each.contiguous()) for each in coordinates]
-    if isinstance(moved[0], Tensor):
-        return _picked(builder, x, moved, fill)
-    return [_picked(builder, x, parts, fill) for parts in zip(*moved, strict=True)]
-
-
-def _picked(builder: Builder, x: Value, moved: Sequence[Tensor], fill: float) -> Value:
-    check(moved[0].dim() == len(moved) and moved[0].numel(), "it adds axes, or leaves nothing")
-    for axis, places in enumerate(moved):
-        lines = places.movedim(axis, 0).flatten(1)
+    shape = (batch * x.shape[0], *x.shape[1:])
+    for axis, coordinates in enumerate(torch.meshgrid(*(torch.arange(1.0, side + 1) for side in shape), indexing="ij")):
+        places = operation(coordinates.contiguous())
+        check(places.dim() == len(shape), "it adds axes")
+        lines = places.movedim(axis, 0).reshape(places.shape[axis], -1)
         picks = lines.amax(dim=1)
         check(((lines == picks[:, None]) | (lines == 0)).all(), "it does not treat each axis alone")
         indices = picks.numpy().astype(np.int32) - 1
-        if not np.array_equal(indices, np.arange(x.type.shape[axis - 1] if axis else len(indices))):
-            check(axis, _MIXES_INPUTS)
-            x = builder.add(ops.Select(axis - 1, indices, floats(fill).item()), x)
+        if axis or x.type.constant:
+            x = (x.to("float32") if (indices < 0).any() else x).take(axis, indices, fill)
+        else:
+            check(np.array_equal(indices, np.arange(shape[0])), ACROSS_BATCH)
     return x
 
 
-def _axis(dim: int, rank: int) -> int:
-    """Return torch's axis as one of a single input, which has `rank` of them."""
-    check(dim % (rank + 1), _MIXES_INPUTS)
-    return dim % (rank + 1) - 1
+def _same(_shape: Shape, x: Value, *_: Any, **_options: Any) -> Value:
+    return x
 
 
-def permute(builder: Builder, _shape: tuple[int, ...], x: Value, dims: Sequence[int]) -> Value:
-    return builder.permute(x, [_axis(dim, len(dims) - 1) for dim in dims[1:]])
+def _reshape(shape: Shape, x: Value, *_: Any) -> Value:
+    return x.reshape(shape)
 
 
-def transpose(builder: Builder, shape: tuple[int, ...], x: Value, first: int, second: int) -> Value:
-    dims = list(range(len(shape) + 1))
-    dims[first], dims[second] = dims[second], dims[first]
-    return permute(builder, shape, x, dims)
+def _view(shape: Shape, x: Value, sides: Any) -> Value:
+    check(not isinstance(sides, torch.dtype), "it reads the bits of one type as another")
+    return x.reshape(shape)
 
 
-def movedim(builder: Builder, shape: tuple[int, ...], x: Value, source: Any, destination: Any) -> Value:
-    sides = np.moveaxis(np.empty(range(len(shape) + 1)), source, destination).shape  # each side names its axis
-    return permute(builder, shape, x, sides)
+def _dropout(_shape: Shape, x: Value, p: float, train: bool) -> Value:
+    check(not (train and p), "it is active in eval mode; pass training=self.training to it")
+    return x
 
 
-def select(builder: Builder, shape: tuple[int, ...], x: Value, dim: int, index: int) -> Value:
-    axis = _axis(dim, len(x.type.shape))
-    return builder.reshape(builder.add(ops.Select(axis, np.array([index % x.type.shape[axis]], np.int32)), x), shape)
+def _transpose(_shape: Shape, x: Value, first: int = 0, second: int = -1) -> Value:
+    axes = list(range(x.rank))
+    axes[first], axes[second] = axes[second], axes[first]
+    return x.permute(axes)
 
 
-def cat(builder: Builder, shape: tuple[int, ...], parts: Sequence[Value], dim: int) -> Value:
-    return reduce(lambda head, tail: builder.add(ops.Concat(_axis(dim, len(shape))), head, tail), parts)
+def _expand(shape: Shape, x: Value, *_: Any, **_options: Any) -> Value:
+    check(x.rank == len(shape) and x.shape[0] == shape[0], ACROSS_BATCH)
+    for axis, side in enumerate(shape):
+        x = x if x.shape[axis] == side else x.take(axis, [0] * side)
+    return x
 
 
-def stack(builder: Builder, shape: tuple[int, ...], parts: Sequence[Value], dim: int) -> Value:
-    axis = _axis(dim, len(shape))
-    return cat(builder, shape, [builder.reshape(part, (*shape[:axis], 1, *shape[axis + 1 :])) for part in parts], dim)
+def _slice(shape: Shape, x: Value, dim: int, start: int | None, end: int | None, step: int) -> Value:
+    if dim % x.rank == 0:
+        check(shape == x.shape, ACROSS_BATCH)
+        return x
+    return x.take(dim % x.rank, range(x.shape[dim])[start:end:step])
+
+
+def _select(shape: Shape, x: Value, dim: int, index: int) -> Value:
+    x.type.check_axis(dim % x.rank)
+    return x.take(dim % x.rank, [index % x.shape[dim]]).reshape(shape)
+
+
+def _unbind(shape: Shape, x: Value, dim: int) -> list[Value]:
+    return [_select(shape, x, dim, index) for index in range(x.shape[dim])]
+
+
+def _split(_shape: Shape, x: Value, sizes: int | Sequence[int], dim: int) -> list[Value]:
+    axis, side = dim % x.rank, x.shape[dim]
+    x.type.check_axis(axis)
+    starts = list(range(0, side, sizes) if isinstance(sizes, int) else accumulate(sizes[:-1], initial=0))
+    return [x.take(axis, range(start, end)) for start, end in zip(starts, [*starts[1:], side], strict=True)]
+
+
+def _index(shape: Shape, x: Value, indices: Sequence[Value | None]) -> Value:
+    """Pick by constant indices: along one axis, or along neighbouring axes that each index varies on its own way."""
+    given = {axis: index.array for axis, index in enumerate(indices) if index is not None}
+    check(all(index is not None for index in given.values()), "its indices depend on the input")
+    arrays = [np.asarray(index) for index in given.values()]
+    first, last = min(given), max(given)
+    check(last - first + 1 == len(given), "it indexes axes that are not neighbours")
+    x.type.check_axis(first)
+    if arrays[0].dtype == np.bool_:
+        last, arrays = first + arrays[0].ndim - 1, [*np.nonzero(arrays[0]), *arrays[1:]]
+    places = np.ravel_multi_index(np.broadcast_arrays(*arrays), x.shape[first : last + 1], mode="wrap")
+    merged = x.reshape((*x.shape[:first], int(np.prod(x.shape[first : last + 1])), *x.shape[last + 1 :]))
+    return merged.take(first, np.ravel(places)).reshape(shape)
+
+
+def _cat(_shape: Shape, parts: Sequence[Value], dim: int) -> Value:
+    elements = {part.type.element for part in parts}
+    return concatenate([part if len(elements) == 1 else part.to("float32") for part in parts], dim % parts[0].rank)
+
+
+def _stack(shape: Shape, parts: Sequence[Value], dim: int) -> Value:
+    axis = dim % len(shape)
+    check(axis, ACROSS_BATCH)
+    return _cat(shape, [part.reshape((*part.shape[:axis], 1, *part.shape[axis:])) for part in parts], axis)
+
+
+def _copy(shape: Shape, destination: Value, source: Value, *_: Any) -> Value:
+    """Return what is written over a tensor, in that tensor's shape."""
+    if source.builder:
+        return _expand(shape, source)
+    return pointwise(lambda _old, new: new, destination, source)
+
+
+def _slice_scatter(
+    shape: Shape, x: Value, part: Value, dim: int, start: int | None, end: int | None, step: int
+) -> Value:
+    axis, side = dim % x.rank, x.shape[dim]
+    if axis == 0:
+        check(part.builder and part.shape == shape, ACROSS_BATCH)
+        return part
+    written = range(side)[start:end:step]
+    if step == 1:
+        before, after = (
+            [x.take(axis, kept)] if kept else [] for kept in (range(written.start), range(written.stop, side))
+        )
+        return _cat(shape, [*before, part, *after], axis)
+    places = np.arange(side)
+    places[written] = side + np.arange(len(written))
+    return _cat(shape, [x, part], axis).take(axis, places)
+
+
+def _select_scatter(shape: Shape, x: Value, part: Value, dim: int, index: int) -> Value:
+    axis, start = dim % x.rank, index % x.shape[dim]
+    check(axis, ACROSS_BATCH)
+    return _slice_scatter(
+        shape, x, part.reshape((*part.shape[:axis], 1, *part.shape[axis:])), axis, start, start + 1, 1
+    )
+
+
+def _pixel_shuffle(shape: Shape, x: Value, factor: int) -> Value:
+    x.type.check_axis(x.rank - 3)
+    blocks = x.reshape((int(np.prod(shape[:-3])), shape[-3], factor, factor, *x.shape[-2:]))
+    return blocks.permute([0, 1, 4, 2, 5, 3]).reshape(shape)
+
+
+def _pixel_unshuffle(shape: Shape, x: Value, factor: int) -> Value:
+    x.type.check_axis(x.rank - 3)
+    blocks = x.reshape((int(np.prod(shape[:-3])), x.shape[-3], shape[-2], factor, shape[-1], factor))
+    return blocks.permute([0, 1, 3, 5, 2, 4]).reshape(shape)
+
+
+def _unfold(shape: Shape, x: Value, dim: int, size: int, step: int) -> Value:
+    axis = dim % x.rank
+    x.type.check_axis(axis)
+    places = np.arange(shape[axis])[:, None] * step + np.arange(size)
+    windows = x.take(axis, places.ravel()).reshape((*shape[: axis + 1], size, *shape[axis + 1 : -1]))
+    return windows.permute([*range(axis + 1), *range(axis + 2, len(shape)), axis + 1])
+
+
+RULES: dict[str, Callable[..., Value | list[Value]]] = {
+    **dict.fromkeys(["alias", "clone", "contiguous", "detach", "_to_copy", "lift_fresh_copy"], _same),
+    **dict.fromkeys(["dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"], _dropout),
+    **dict.fromkeys(["flatten", "unflatten", "_unsafe_view", "reshape", "squeeze", "unsqueeze"], _reshape),
+    "view": _view,
+    "permute": lambda _shape, x, dims: x.permute([dim % x.rank for dim in dims]),
+    **dict.fromkeys(["transpose", "t"], _transpose),
+    "expand": _expand,
+    "slice": _slice,
+    "select": _select,
+    "unbind": _unbind,
+    **dict.fromkeys(["split", "split_with_sizes", "unsafe_split"], _split),
+    "index": _index,
+    "cat": _cat,
+    "stack": _stack,
+    "copy": _copy,
+    "fill": lambda _shape, x, value: pointwise(lambda _old, new: new, x, value),
+    "slice_scatter": _slice_scatter,
+    "select_scatter": _select_scatter,
+    "pixel_shuffle": _pixel_shuffle,
+    "pixel_unshuffle": _pixel_unshuffle,
+    "unfold": _unfold,
+}

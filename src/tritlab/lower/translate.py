@@ -1,95 +1,111 @@
-"""Walk a captured model and build the graph that does the same. What has no counterpart is refused by name."""
+"""Walk a captured model and build the graph that does the same. All that has no counterpart is refused in one error."""
 
 import operator
+from collections import defaultdict
 from typing import Any
 
 import torch
-from torch import fx
+from torch import Tensor, fx
+from torch._ops import OpOverload
 
 from tritlab.errors import CompileError
-from tritlab.ir.graph import Graph, leading_to
-from tritlab.ir.types import InvalidGraphError, check
-from tritlab.lower.aten import ADVICE, RULES
-from tritlab.lower.builder import Builder, Value
-from tritlab.lower.capture import OPAQUE, Captured
-from tritlab.lower.modules import lower_module
-from tritlab.lower.movement import SELECTING, selection
+from tritlab.ir.builder import Builder, Value
+from tritlab.ir.graph import Output
+from tritlab.ir.types import InvalidGraphError, OutOfRangeError, check
+from tritlab.lower.aten import ADVICE, UNKNOWN, Lowering, element_of, value_of
+from tritlab.lower.capture import OPAQUE, Captured, module_path
+from tritlab.lower.modules import lower_call
+from tritlab.quant import fixed_order
+from tritlab.quant.dispatch import name_of
+from tritlab.quant.example import tensors_in
 
 
-@torch.no_grad()
-def translate(captured: Captured) -> Graph:
-    """Return the graph of everything that the result depends on, with constants worked out."""
-    batch, *input_shape = captured.source.meta["val"].shape
-    builder = Builder(tuple(input_shape))
-    values: dict[fx.Node, Any] = {captured.source: builder.input, **captured.constants}
-    for node in _ancestry(captured.result):
-        if node in values:
-            continue
-        builder.name, kind = _place(node)
+class Translation:
+    """The nodes of everything that a model's results depend on, with constants worked out."""
+
+    @torch.no_grad()
+    def __init__(self, captured: Captured) -> None:
+        self.builder = Builder()
+        self._captured = captured
+        self._lowering = Lowering(len(captured.sources[0].meta["val"]))
+        self._values: dict[fx.Node, Any] = dict(captured.constants)
+        self._blockers: defaultdict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+        self._misshapen: set[fx.Node] = set()  # stand-ins for results that have no batch axis
+        for node in captured.sources:
+            try:
+                self._values[node] = self.builder.input(node.meta["val"].shape[1:], element_of(node.meta["val"]))
+            except InvalidGraphError as error:
+                raise CompileError(f"cannot compile this model's input: {error}.") from error
+        for node in _ancestry(captured.results):
+            if node not in self._values:
+                self._add(node)
+        if self._blockers:
+            raise CompileError(self._report())
+        self.outputs = [self._output(node) for node in captured.results]
+        self.inexact = tuple(self._lowering.inexact)
+
+    def _add(self, node: fx.Node) -> None:
+        self.builder.name, kind = _place(node)
         try:
-            values[node] = _translate_node(builder, captured, node, values, batch)
-        except InvalidGraphError as error:
-            advice = ADVICE.get(_operation(node))
-            message = f"cannot compile {builder.name} ({kind}): {error}."
-            raise CompileError(f"{message}\n{advice}" if advice else message) from error
-    if not isinstance(values[captured.result], Value):
-        raise CompileError("the model's output does not depend on its input.")
-    return Graph(builder.input.type.shape, leading_to(builder.nodes, values[captured.result].index))
+            self._values[node] = self._translate(node)
+        except (InvalidGraphError, OutOfRangeError) as error:
+            # A stand-in for the result lets the walk go on, to the blockers further down.
+            if str(error) == UNKNOWN or self._misshapen.isdisjoint(node.all_input_nodes):
+                advice = ADVICE.get(name_of(node.target))
+                self._blockers[kind, f"{error}.{f' {advice}' if advice else ''}"][self.builder.name] = None
+            results = node.meta.get("val")
+            stand_ins = [self._stand_in(node, result) for result in tensors_in(results)]
+            self._values[node] = stand_ins[0] if isinstance(results, Tensor) else stand_ins
 
+    def _stand_in(self, node: fx.Node, result: Tensor) -> Value:
+        sides = [max(1, side) if type(side) is int else 1 for side in result.shape] or [1]
+        rows, rest = divmod(sides[0], self._lowering.batch)
+        if rest or rows != 1 or result.dtype not in (torch.float32, torch.int32, torch.int64, torch.bool):
+            self._misshapen.add(node)
+        element = "float32" if result.is_floating_point() else "bool" if result.dtype == torch.bool else "int32"
+        return self.builder.input([1] * len(sides[1:]) if result.numel() > 2**28 else sides[1:], element)
 
-def _translate_node(builder: Builder, captured: Captured, node: fx.Node, values: dict[fx.Node, Any], batch: int) -> Any:
-    target: Any = node.target
-    check(isinstance(target, torch._ops.OpOverload) or target is operator.getitem, "the runtime has no such operation")
-    args: Any = fx.map_arg(node.args, values.__getitem__)
-    kwargs: Any = fx.map_arg(node.kwargs, values.__getitem__)
-    if target is operator.getitem:
-        check(args[1] < len(args[0]), "the runtime does not give this one of its results")
-        return args[0][args[1]]
-    if not any(isinstance(values[source], Value) for source in node.all_input_nodes):
-        check(torch.Tag.nondeterministic_seeded not in getattr(target, "tags", ()), "it is random")
+    def _translate(self, node: fx.Node) -> Any:
+        target: Any = node.target
+        check(isinstance(target, OpOverload) or target is operator.getitem, UNKNOWN)
+        args: Any = fx.map_arg(node.args, self._values.__getitem__)
+        kwargs: Any = fx.map_arg(node.kwargs, self._values.__getitem__)
+        if target is operator.getitem:
+            check(isinstance(args[0], list | tuple) and args[1] < len(args[0]), "the runtime does not give this result")
+            self._misshapen.update([node] if node.args[0] in self._misshapen else [])
+            return args[0][args[1]]
         if target is OPAQUE:
-            module = captured.modules[args[1]]
-            return type(module).forward(module, args[0])
-        return target(*args, **kwargs)
+            check(not any(isinstance(part, Value) for part in args[1]), "its weight or its bias depends on the input")
+            y = lower_call(self._captured.calls[args[2]], value_of(args[0]))
+            return y if y.array is None else torch.tensor(y.array)
+        stack = node.meta.get("nn_module_stack", {}).values()
+        modules = (self._captured.modules[path] for path, _ in stack if path in self._captured.modules)
+        scope = frozenset().union(*map(fixed_order.replaced_in, modules))
+        if any(isinstance(self._values[source], Value) for source in node.all_input_nodes):
+            return self._lowering.call(target, args, kwargs, node, scope, self.builder.name)
+        check(torch.Tag.nondeterministic_seeded not in target.tags, "it is random")
+        with fixed_order.replacing(scope):
+            return target(*args, **kwargs)
 
-    name = _operation(node)
-    check(name in RULES or name in SELECTING or target is OPAQUE, "the runtime has no such operation")
-    results = node.meta["val"]
-    result = results if isinstance(results, torch.Tensor) else results[0]
-    check(result.dtype == torch.float32, f"it gives {result.dtype}, and a program computes in float32")
-    check(result.shape[:1] == (batch,), "it changes the batch axis, and a program treats each input alone")
-    shape = tuple(result.shape[1:])
-    rest = target._schema.arguments[len(args) :]
-    args = [*args, *(kwargs.get(argument.name, argument.default_value) for argument in rest)]
-    value: Value | list[Value]
-    if target is OPAQUE:
-        value = lower_module(builder, captured.modules[args[1]], args[0])
-    elif name in SELECTING:
-        value = _selection(builder, target, args, batch)
-    else:
-        value = RULES[name](builder, shape, *args)
-    check(isinstance(value, list) or value.type.shape == shape, f"it broadcasts its input to the shape {shape}")
-    return value
+    def _output(self, node: fx.Node) -> Output:
+        value = self._values[node]
+        if not isinstance(value, Value):
+            raise CompileError("an output of the model does not depend on its input.")
+        return Output(value.index, str(node.meta["val"].dtype).removeprefix("torch."))
 
-
-def _selection(builder: Builder, target: Any, args: list[Any], batch: int) -> Any:
-    x, *values = args
-    check(isinstance(x, Value) and not any(isinstance(v, Value) for v in values), "its options depend on the input")
-    options = dict(zip((argument.name for argument in target._schema.arguments[1:]), values, strict=True))
-    fill = options.pop("value", None)
-    return selection(builder, lambda coordinates: target(coordinates, **options), x, batch, fill or 0.0)
+    def _report(self) -> str:
+        lines = [f"{', '.join(paths)} ({kind}): {cause}" for (kind, cause), paths in self._blockers.items()]
+        if len(lines) == 1:
+            return f"cannot compile {lines[0]}"
+        return f"cannot compile this model, for {len(lines)} reasons:" + "".join(f"\n- {line}" for line in lines)
 
 
-def _ancestry(result: fx.Node) -> list[fx.Node]:
-    needed = {result}
-    for node in reversed(result.graph.nodes):
+def _ancestry(results: list[fx.Node]) -> list[fx.Node]:
+    needed = set(results)
+    for node in reversed(results[0].graph.nodes):
         if node in needed:
             needed.update(node.all_input_nodes)
-    return [node for node in result.graph.nodes if node in needed]
-
-
-def _operation(node: fx.Node) -> str:
-    return str(getattr(node.target, "__name__", node.target)).partition(".")[0]
+    return [node for node in results[0].graph.nodes if node in needed]
 
 
 def _place(node: fx.Node) -> tuple[str, str]:
@@ -97,4 +113,4 @@ def _place(node: fx.Node) -> tuple[str, str]:
     path, module_type = next(reversed(node.meta.get("nn_module_stack", {}).values()), ("", ""))
     is_whole_module = node.target is OPAQUE or (module_type.startswith("torch.nn.") and "container" not in module_type)
     kind = module_type.rpartition(".")[2].removeprefix("Quant").removeprefix("Exact")
-    return path or "the model", kind if is_whole_module else _operation(node)
+    return module_path(path) or "the model", kind if is_whole_module else name_of(node.target)

@@ -76,7 +76,10 @@ def copy(x: View, y: View, picking: ops.Select | None = None) -> Step:
     axes, indexed = [CopyAxis(1, x.batch_stride, y.batch_stride)], -1
     for axis in y.order:
         side, source, result = y.shape[axis], x.strides[axis], y.strides[axis]
-        can_merge = len(axes) - 1 not in (0, indexed) and (axes[-1].from_, axes[-1].to) == (side * source, side * result)
+        can_merge = len(axes) - 1 not in (0, indexed) and (axes[-1].from_, axes[-1].to) == (
+            side * source,
+            side * result,
+        )
         if picking and axis == picking.axis:
             indexed = len(axes)
             axes.append(CopyAxis(side, source, result))

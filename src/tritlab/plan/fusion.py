@@ -144,3 +144,15 @@ class _Registers:
             self._uses[operand] -= 1
             if not self._uses[operand]:
                 self._held.pop(operand, None)
+
+
+@np.errstate(all="ignore")
+def evaluate(step: PointwiseStep, sources: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Return what a step's instructions make of the given values of its sources, before its results are stored."""
+    functions = [*(primitive.apply for primitive in PRIMITIVES.values()), lambda a, b, c: a * b + c]
+    arities = [*(primitive.arity for primitive in PRIMITIVES.values()), 3]
+    slots = dict(enumerate([*sources, *(() if step.literals is None else step.literals)]))
+    first_register = len(slots)
+    for opcode, register, *operands in () if step.code is None else step.code.tolist():
+        slots[first_register + register] = functions[opcode](*(slots[slot] for slot in operands[: arities[opcode]]))
+    return [slots[result.slot] for result in step.results]

@@ -88,7 +88,10 @@ class _Lives:
             result, (source, *others) = step.body.writes()[0], step.body.reads()
             if step.lead is not None and result.in_arena and last.get(source) == index and source not in others:
                 at = numbers[result]
-                self._over[at], self._leads[at] = numbers[source], min(self.sizes[at], aligned(max(0, step.lead), target))
+                self._over[at], self._leads[at] = (
+                    numbers[source],
+                    min(self.sizes[at], aligned(max(0, step.lead), target)),
+                )
 
     def greedy(self, order: Iterable[int], upwards: bool) -> np.ndarray:
         """Return offsets, each chosen in turn to widen the arena least: the lowest such, or the highest."""

@@ -90,7 +90,9 @@ class _Scheduler:
         """Return a value's elements in row-major order, perhaps in another shape."""
         if value not in self._views:
             tensor = self._graph.types[value]
-            given = View.dense(Buffer.of(tensor, self._graph.inputs.index(value)), tensor.shape, row_major(len(tensor.shape)))
+            given = View.dense(
+                Buffer.of(tensor, self._graph.inputs.index(value)), tensor.shape, row_major(len(tensor.shape))
+            )
             self._views[value] = self._new(value, self._wanted.get(value, given.order))
             self._start_fusion("input", IDENTITY, [given], self._views[value])
         return self._views[value]
@@ -144,7 +146,9 @@ class _Scheduler:
             return result
         # Runs in memory are read far faster than strides, so the order follows a source that has some.
         whole = (view for view in views.values() if view.shape == shape)
-        runs = next((view.order for view in whole if view.nest(view.order)[-1:] and view.nest(view.order)[-1][1] == 1), None)
+        runs = next(
+            (view.order for view in whole if view.nest(view.order)[-1:] and view.nest(view.order)[-1][1] == 1), None
+        )
         result = self._new(value, runs or self._wanted.get(value, row_major(len(shape))))
         self._start_fusion(node.name, expression, operands(result.order), result)
         return result

@@ -53,7 +53,8 @@ class Struct:
                     yield f"{member.name}_count", len(value)
 
 
-def _python_only(**options: Any) -> Any:
+def python_only(**options: Any) -> Any:
+    """Return a field that C does not have."""
     return field(metadata={"in_c": False}, **options)
 
 
@@ -132,7 +133,7 @@ class Geometry(Struct):
     dilation_x: int
     top: int
     left: int
-    window: Window = _python_only()
+    window: Window = python_only()
 
     c_name = "tl_window"
 
@@ -204,8 +205,8 @@ class PointwiseStep(Body):
     results: list[Result]
     row: int
     piece: int
-    registers: int = _python_only()
-    work: float = _python_only()  # on one element, in additions
+    registers: int = python_only()
+    work: float = python_only()  # on one element, in additions
 
     c_name, kind = "tl_pointwise_step", Kind.POINTWISE
 
@@ -233,7 +234,7 @@ class LayerStep(Transform):
     largest_sum: int
     thresholds: np.ndarray | None
     epilogue: PointwiseStep | None
-    op: ops.Layer = _python_only()
+    op: ops.Layer = python_only()
 
     c_name, kind = "tl_layer_step", Kind.LAYER
 
@@ -312,10 +313,10 @@ class Step(Struct):
     units: int
     scratch: int = 0
     cost: float = 0.0
-    name: str = _python_only(default="")  # of the module that it begins with
-    macs: int = _python_only(default=0)
+    name: str = python_only(default="")  # of the module that it begins with
+    macs: int = python_only(default=0)
     #: How many bytes before its first source its first result must begin to lie over it. None if it may not.
-    lead: int | None = _python_only(default=None)
+    lead: int | None = python_only(default=None)
 
     c_name = "tl_step"
 

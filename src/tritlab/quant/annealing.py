@@ -80,7 +80,8 @@ class Attachment:
         stepped.add(id(optimizer))
         trained = _parameter_ids(optimizer)
         for layer in self._layers.values():
-            if layer.weight.requires_grad and id(layer.weight) in trained:
+            sources = [layer.weight] if layer.computed_weight is None else layer.parameters()
+            if any(source.requires_grad and id(source) in trained for source in sources):
                 layer.after_step()
         if self._unchecked >= min(_CHECK_EVERY, self._steps):
             self._warn_of_dead_layers()
@@ -90,7 +91,7 @@ class Attachment:
         self._unchecked = 0
         for name, layer in self._layers.items():
             dead = None
-            if layer.weight_quantizer and not (layer.weight.abs() >= layer.weight_quantizer.step / 2).any():
+            if layer.weight_quantizer and not (layer.weight_filters().abs() >= layer.weight_quantizer.step / 2).any():
                 dead = None if layer.weight_quantizer.grid.spacing == 2 else "weight"
             elif layer.input_quantizer and layer.training and not layer.saw_input:
                 dead = "input"

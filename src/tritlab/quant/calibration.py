@@ -10,39 +10,44 @@ from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from tritlab.errors import InputError
+from tritlab.quant import fixed_order
 from tritlab.quant.choices import Choice
-from tritlab.quant.example import module_names, run_example
-from tritlab.quant.layers import QuantLayer
+from tritlab.quant.example import Example, module_names, run_example
+from tritlab.quant.layers import QuantLayer, diverted
+from tritlab.quant.products import Product
+from tritlab.quant.quantizer import Quantizer
 from tritlab.quant.steps import input_step
 
 
-def calibrate(model: nn.Module, example: Tensor, choices: Mapping[nn.Module, Choice], raw: set[nn.Module]) -> None:
+def calibrate(model: nn.Module, example: Example, choices: Mapping[QuantLayer, Choice], raw: set[nn.Module]) -> None:
     """Set the sign and step of the layers' inputs. `raw` holds the layers that see the data itself."""
     names = module_names(model)
     pending = dict(choices)
 
-    def fit(layer: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        choice = pending.pop(layer, None)
-        if choice is None or not isinstance(layer, QuantLayer) or layer.input_quantizer is None:
-            return
-        x = args[0] if args else kwargs["input"]
+    def fit_and_run(layer: QuantLayer, x: Tensor, weight: Tensor, bias: Tensor | None, product: Product) -> Tensor:
+        if layer in pending and layer.input_quantizer:
+            with fixed_order.suspended():
+                fit(layer, layer.input_quantizer, pending.pop(layer), x, weight)
+        return QuantLayer.quantized_product(layer, x, weight, bias, product)
+
+    def fit(layer: QuantLayer, quantizer: Quantizer, choice: Choice, x: Tensor, weight: Tensor) -> None:
         if not x.isfinite().all():
             raise InputError(f"on the example, the input of {names[layer]} holds NaN or infinity.")
         step, signed = input_step(x, choice.activations, choice.signed, choice.step)
-        layer.input_quantizer._place(step.to(layer.weight), signed)
-        layer.input_quantizer.start(x)
-        codes = layer.input_quantizer._terms(x)[0].codes
+        quantizer._place(step.to(weight), signed)
+        quantizer.start(x)
+        codes = quantizer._terms(x)[0].codes
         if x.any() and not codes.any():
             raise InputError(
                 f"every input of {names[layer]} rounds to 0 with the step {step.item():g}"
                 f"{'' if signed else ' and no negative level'}. Let quantize choose the step and the sign."
             )
         if layer in raw:
-            _warn_of_flattened_columns(names[layer], x, codes, axis=1 - layer.weight.dim())
+            _warn_of_flattened_columns(names[layer], x, codes, axis=1 - weight.dim())
 
     with ExitStack() as hooks:
         for layer in choices:
-            hooks.enter_context(layer.register_forward_pre_hook(fit, with_kwargs=True))
+            hooks.enter_context(diverted(layer, fit_and_run))
         for norm in model.modules():
             if isinstance(norm, _BatchNorm) and norm.num_batches_tracked == 0 and _is_idle(norm):
                 hooks.enter_context(norm.register_forward_hook(_use_example_statistics, prepend=True))

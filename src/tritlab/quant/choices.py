@@ -9,8 +9,8 @@ from typing import Any
 from torch import nn
 
 from tritlab.errors import InputError, unknown
-from tritlab.quant.layers import QUANTISED
 from tritlab.quant.levels import check_levels
+from tritlab.quant.products import FUNCTIONS, KINDS
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,8 @@ def matching(model: nn.Module, patterns: str | Iterable[str], argument: str) -> 
         holders = [module for name, module in named.items() if fnmatchcase(name, pattern)]
         if not holders:
             raise unknown(f"module in {argument}:", pattern, filter(None, named))
-        found = {layer for holder in holders for layer in holder.modules() if issubclass(type(layer), (*QUANTISED,))}
+        found = {layer for holder in holders for layer in holder.modules() if isinstance(layer, tuple(FUNCTIONS))}
         if not found:
-            raise InputError(f"{pattern!r} in {argument} holds no Conv1d, Conv2d or Linear layer.")
+            raise InputError(f"{pattern!r} in {argument} holds no {KINDS} layer.")
         layers |= found
     return layers

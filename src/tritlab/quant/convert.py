@@ -5,24 +5,29 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any, cast
 
-import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.parametrize import ParametrizationList
 
 from tritlab.errors import InputError
 from tritlab.quant.calibration import calibrate
 from tritlab.quant.choices import Choice, matching
-from tritlab.quant.example import copy_model, example_batch, module_names, run_example
+from tritlab.quant.example import Example, copy_model, module_names, own_example, run_example
 from tritlab.quant.fixed_order import own_calls
-from tritlab.quant.layers import QUANTISED, QuantLayer
+from tritlab.quant.layers import QuantLayer, changing_filters, pruning_mask
+from tritlab.quant.levels import grid
 from tritlab.quant.methods import Method, resolve
 from tritlab.quant.norms import EXACT
+from tritlab.quant.older_states import FloatWhereUntrained
+from tritlab.quant.products import FUNCTIONS, KINDS
+from tritlab.quant.quantizer import moves_weights
+from tritlab.quant.subclasses import PLAIN, quantized_class
 from tritlab.quant.survey import Origin, survey
 
 
 def quantize(
     model: nn.Module,
-    example: Tensor | np.ndarray,
+    example: Example,
     *,
     method: str | Method = "auto",
     weights: str = "auto",
@@ -31,11 +36,14 @@ def quantize(
     keep_float: Iterable[str] = (),
     overrides: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> nn.Module:
-    """Return a copy of `model` whose Conv1d, Conv2d and Linear layers quantise their weights and their inputs.
+    """Return a copy of `model` whose layers quantise their weights and their inputs.
+
+    The layers are Conv1d, Conv2d, their transposes, Linear and Embedding, with their subclasses and parametrizations.
 
     Args:
         model: Any module, trained or not. It is left as it is.
-        example: A batch of real inputs, on which the inputs' signs and steps are calibrated.
+        example: A batch of real inputs, on which the inputs' signs and steps are calibrated. It is a tensor, a
+            tuple of positional arguments, or a dict of keyword arguments.
         method: A name such as "ana" or "xnor", an object from `tritlab.methods`, or one of your own.
         weights: "binary", "ternary", "int2" to "int8", or "float". "auto" is the method's own choice.
         activations: The same, for the layers' inputs. "float" leaves the data itself in float too.
@@ -49,7 +57,7 @@ def quantize(
     if input_bits is not None and (type(input_bits) is not int or not 2 <= input_bits <= 8):
         raise InputError(f"input_bits must be 2 to 8, or None for float, not {input_bits!r}.")
     method = resolve(method)
-    batch = example_batch(example, model)
+    batch = own_example(example, model)
     if any(nn.parameter.is_lazy(parameter) for parameter in model.parameters()):
         run_example(model, batch)  # which turns lazy modules into ordinary ones
     default = Choice(method.weights, method.activations).updated({"weights": weights, "activations": activations})
@@ -58,56 +66,79 @@ def quantize(
     names = module_names(model)
 
     found = survey(model, batch)
-    _report_float_layers(names, kept, found.refused)
-    layers = [layer for layer in found.origins if layer not in kept and layer not in found.refused]
-    if not layers:
-        raise InputError("the example reaches no Conv1d, Conv2d or Linear layer that can be quantised.")
-
-    called = list(found.origins)
     choices = {}
-    for turn, layer in enumerate(layers):
-        origin = found.origins[layer]
+    for layer, origin in found.origins.items():
         choice = default.updated(_raw_input(default, input_bits) if origin.is_raw else method._input_settings())
         for named, entry in settings:
             choice = choice.updated(entry) if layer in named else choice
-        choices[layer] = choice
-        quantised = _swap(layer, names[layer], choice, origin, method)
+        if _is_computed(layer, found.weights[layer]) and (reason := _needs_parameter(layer, choice, method)):
+            found.refused.setdefault(layer, reason)
+        if layer not in kept and layer not in found.refused and layer not in found.folded:
+            choices[cast(QuantLayer, layer)] = choice
+    _report_float_layers(names, kept, found.refused)
+    if not choices:
+        raise InputError(f"the example reaches no {KINDS} layer that can be quantised.")
+
+    called = list(found.origins)
+    late = [names[layer] for layer in choices if type(layer) not in PLAIN or _is_computed(layer, found.weights[layer])]
+    for turn, (layer, choice) in enumerate(choices.items()):
+        origin = found.origins[layer]
+        _swap(layer, names[layer], found.weights[layer], choice, origin, method)
         # An input stair is the activation of the layer that produced it, and anneals in that layer's turn.
-        producer_turn = sum(earlier in layers for earlier in called[: max(origin.producer, 0)])
-        for quantizer, place in (quantised.weight_quantizer, turn), (quantised.input_quantizer, producer_turn):
+        producer_turn = sum(earlier in choices for earlier in called[: max(origin.producer, 0)])
+        for quantizer, place in (layer.weight_quantizer, turn), (layer.input_quantizer, producer_turn):
             if quantizer:
-                quantizer.turn, quantizer.turns = place, len(layers)
+                quantizer.turn, quantizer.turns = place, len(choices)
                 quantizer.train(layer.training)
     for module in model.modules():
         module.__class__ = EXACT.get(type(module), type(module))
-    for module in found.unordered:
-        own_calls(module)
+    for module, functions in found.replaced.items():
+        own_calls(module, functions)
+    if late:
+        model.register_load_state_dict_pre_hook(FloatWhereUntrained(late))
 
-    calibrate(model, batch, choices, raw={layer for layer in layers if found.origins[layer].is_raw})
+    calibrate(model, batch, choices, raw={layer for layer in choices if found.origins[layer].is_raw})
     return model
+
+
+def _is_computed(layer: nn.Module, weight: Tensor) -> bool:
+    return weight is not layer._parameters.get("weight")
+
+
+def _needs_parameter(layer: nn.Module, choice: Choice, method: Method) -> str | None:
+    """Return why a layer cannot be quantized while its weight is computed from other parameters, if there is a reason."""
+    if choice.weights == "float":
+        return None
+    if pruning_mask(layer) is not None and grid(choice.weights, signed=True).spacing == 2:
+        return f"it is pruned, and {choice.weights} weights have no zero"
+    if method.init != "keep" or moves_weights(method.quantizer(choice.weights, "weight")):
+        return "its weight is computed, and this method sets weights directly"
+    return None
 
 
 def _raw_input(default: Choice, input_bits: int | None) -> dict[str, str]:
     return {"activations": "float" if input_bits is None or default.activations == "float" else f"int{input_bits}"}
 
 
-def _swap(layer: nn.Module, name: str, choice: Choice, origin: Origin, method: Method) -> QuantLayer:
-    # Changing the class keeps the parameters, their sharing, their checkpoint keys and the user's hooks.
-    layer.__class__ = QUANTISED[type(layer)]
-    layer = cast(QuantLayer, layer)
-    if not layer.weight.isfinite().all():
+def _swap(layer: QuantLayer, name: str, weight: Tensor, choice: Choice, origin: Origin, method: Method) -> None:
+    if not weight.isfinite().all():
         raise InputError(f"the weights of {name} hold NaN or infinity.")
+    # Changing the class keeps the parameters, their sharing, their checkpoint keys and the user's hooks.
+    layer.__class__ = quantized_class(layer)
+    if _is_computed(layer, weight):
+        weight = layer.computed_weight = weight.detach().clone()
     layer.dropout_gain = origin.dropout_gain
-    layer.register_buffer("saw_input", layer.weight.new_zeros((), dtype=torch.bool), persistent=False)
-    layer.weight_quantizer = None if choice.weights == "float" else method._for_weights(choice.weights, layer.weight)
-    if layer.mask is not None and layer.weight_quantizer and layer.weight_quantizer.grid.spacing == 2:
-        raise InputError(f"{name} is pruned, and {choice.weights} weights have no zero. Use ternary ones there.")
-    layer.input_quantizer = None
-    if choice.activations != "float":
+    layer.register_buffer("saw_input", weight.new_zeros((), dtype=torch.bool), persistent=False)
+    layer.weight_quantizer = layer.input_quantizer = None
+    if choice.weights != "float":
+        with changing_filters(layer, weight) as filters:
+            layer.weight_quantizer = method._for_weights(choice.weights, filters)
+        if pruning_mask(layer) is not None and layer.weight_quantizer.grid.spacing == 2:
+            raise InputError(f"{name} is pruned, and {choice.weights} weights have no zero. Use ternary ones there.")
+    if choice.activations != "float" and not isinstance(layer, nn.Embedding):
         layer.input_quantizer = method._for_input(choice.activations, origin.is_raw)
-    if layer.weight.any() and not any(term.codes.any() for term in layer.weight_terms()):
+    if weight.any() and not any(term.codes.any() for term in layer.weight_terms()):
         raise InputError(f'every weight of {name} rounds to 0. With unit steps, use init="thresholds".')
-    return layer
 
 
 def _report_float_layers(
@@ -116,7 +147,7 @@ def _report_float_layers(
     """Make each float layer print why it is one, and warn of those that the user did not ask for."""
     weighted = [module for module in names if any(p.dim() > 1 for p in module.parameters(recurse=False))]
     others = {
-        module: "only Conv1d, Conv2d and Linear are quantised" for module in weighted if type(module) not in QUANTISED
+        module: f"it is no {KINDS}" for module in weighted if not isinstance(module, (*FUNCTIONS, ParametrizationList))
     }
     for layer, reason in {**others, **refused, **dict.fromkeys(kept, "named in keep_float")}.items():
         layer.extra_repr = partial(str, f"{layer.extra_repr()}, left in float: {reason}".removeprefix(", "))  # type: ignore[method-assign]

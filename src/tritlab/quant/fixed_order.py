@@ -1,79 +1,110 @@
-"""Give a module's averages and functional norms the same bits on every processor, without rewriting the module.
+"""Give a module's sums, norms and activation functions the same bits on every processor, without rewriting the module.
 
-torch's own depend on the CPU and the memory layout. While a hooked module runs in eval mode, those calls go to
-stand-ins. Hooks serve pooling modules, subclasses and functional calls alike, and they copy and pickle.
+torch's own depend on the CPU and on the memory layout. While a hooked module runs in eval mode on the CPU, the results
+of those calls are overwritten with tritlab's definitions. That happens below autograd, so gradients stay torch's. Hooks
+serve modules, subclasses and functional calls alike, and they copy and pickle.
 """
 
 import threading
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
-from torch.overrides import TorchFunctionMode
+from torch._ops import OpOverload
 
-from tritlab.quant import averages, norms
+from tritlab.functions import DEFINITIONS
+from tritlab.quant.dispatch import Kernels, in_full, name_of, needs_replacing
 
+#: These are replaced on constants too, and in a pickled module that names no functions of its own.
+AVERAGES_AND_NORMS = frozenset({"mean", "avg_pool2d", "_adaptive_avg_pool2d", "native_batch_norm"})
 
-def _batch_norm(
-    input: Tensor,
-    running_mean: Tensor | None,
-    running_var: Tensor | None,
-    weight: Tensor | None = None,
-    bias: Tensor | None = None,
-    training: bool = False,
-    momentum: float = 0.1,
-    eps: float = 1e-5,
-) -> Tensor:
-    if training or running_mean is None or running_var is None:
-        return functional.batch_norm(input, running_mean, running_var, weight, bias, training, momentum, eps)
-    return norms.normalise(input, *norms.coefficients(running_mean, running_var, weight, bias, eps))
+_ATTRIBUTE = "_replaced_functions"
 
 
-REPLACED: dict[Callable[..., Any], Callable[..., Tensor]] = {
-    functional.avg_pool1d: partial(averages.avg_pool, 1),
-    functional.avg_pool2d: partial(averages.avg_pool, 2),
-    functional.adaptive_avg_pool1d: partial(averages.adaptive_avg_pool, 1),
-    functional.adaptive_avg_pool2d: partial(averages.adaptive_avg_pool, 2),
-    functional.batch_norm: _batch_norm,
-    torch.mean: averages.mean,
-    Tensor.mean: averages.mean,
-}
-
-
-class _FixedOrder(TorchFunctionMode):
-    def __torch_function__(
-        self, func: Callable[..., Any], types: object, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        return REPLACED.get(func, func)(*args, **(kwargs or {}))
-
-
-class _Entered(threading.local):
+class _Scope(threading.local):
     def __init__(self) -> None:
-        self.modes: list[tuple[nn.Module, _FixedOrder]] = []
+        self.names: frozenset[str] = frozenset()
+        self.entered: list[tuple[nn.Module, AbstractContextManager[None]]] = []
 
 
-_entered = _Entered()
+_scope = _Scope()
 
 
-def own_calls(module: nn.Module) -> None:
-    """Hook a module whose forward pass makes one of the `REPLACED` calls."""
+def own_calls(module: nn.Module, names: Iterable[str]) -> None:
+    """Hook a module, so that the named functions of `DEFINITIONS` are replaced in it and in all that it calls."""
+    setattr(module, _ATTRIBUTE, frozenset(names))
     module.register_forward_pre_hook(_enter)
     module.register_forward_hook(_leave, prepend=True, always_call=True)
 
 
+def replaced_in(module: nn.Module) -> frozenset[str]:
+    """Return the names that a module was hooked for."""
+    is_hooked = _enter in getattr(module, "_forward_pre_hooks", {}).values()
+    return getattr(module, _ATTRIBUTE, AVERAGES_AND_NORMS) if is_hooked else frozenset()
+
+
+@contextmanager
+def replacing(names: frozenset[str]) -> Iterator[None]:
+    """Replace these functions meanwhile, and no others."""
+    before, _scope.names = _scope.names, names
+    try:
+        with _Replacing() if names and not before else nullcontext():
+            yield
+    finally:
+        _scope.names = before
+
+
+def suspended() -> AbstractContextManager[None]:
+    """Return a context in which all functions are torch's own."""
+    return nullcontext() if torch.compiler.is_compiling() else replacing(frozenset())
+
+
+class _Replacing(Kernels):
+    def call(self, operation: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        name = name_of(operation)
+        if name not in _scope.names or not needs_replacing(operation, args, kwargs):
+            return operation(*args, **kwargs)
+        positional, options = in_full(operation, args, kwargs)
+        if not all(_is_readable(x) for x in positional if isinstance(x, Tensor)):
+            return operation(*args, **kwargs)
+        # The definition comes first, since the operation may overwrite its input.
+        arrays = [x.detach().numpy() if isinstance(x, Tensor) else x for x in positional]
+        values = DEFINITIONS[name].on_arrays(arrays, options)
+        results = operation(*args, **kwargs)
+        for result, value in zip(results if isinstance(results, tuple) else [results], values, strict=False):
+            if result.dtype == torch.float32:
+                np.copyto(result.detach().numpy(), value)
+        return results
+
+
+def _is_readable(x: Tensor) -> bool:
+    """Tell whether a tensor is of a kind that programs compute on."""
+    is_plain = type(x) in (Tensor, nn.Parameter) and x.layout == torch.strided and not x.is_nested
+    is_float32 = x.dtype == torch.float32 or not (x.is_floating_point() or x.is_complex())
+    return (
+        is_plain
+        and x.device.type == "cpu"
+        and x.numel() > 0
+        and (is_float32 or (x.dtype == torch.float64 and not x.dim()))
+    )
+
+
 def _is_exact(module: nn.Module) -> bool:
     # torch.compile fuses and reorders float operations, so its results are not the program's in any case.
-    return not module.training and not torch.compiler.is_dynamo_compiling()
+    return not module.training and not torch.compiler.is_compiling()
 
 
+# Pickled models name these two.
 def _enter(module: nn.Module, _: object) -> None:
     if _is_exact(module):
-        _entered.modes.append((module, _FixedOrder().__enter__()))
+        context = replacing(_scope.names | replaced_in(module))
+        context.__enter__()
+        _scope.entered.append((module, context))
 
 
 def _leave(module: nn.Module, *_: object) -> None:
-    if _is_exact(module) and _entered.modes and _entered.modes[-1][0] is module:
-        _entered.modes.pop()[1].__exit__(None, None, None)
+    if _is_exact(module) and _scope.entered and _scope.entered[-1][0] is module:
+        _scope.entered.pop()[1].__exit__(None, None, None)

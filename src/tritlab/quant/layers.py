@@ -1,13 +1,17 @@
-"""Conv1d, Conv2d and Linear with a quantiser on their weights and another on their input."""
+"""What every quantized layer does: a quantizer on its weights, another on its input, and the product of the two."""
 
-from functools import reduce
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial, reduce
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
+from tritlab.functions.sums import channel_parts, fits_float32
+from tritlab.quant import fixed_order
 from tritlab.quant.convolution import ScaledConvolution
+from tritlab.quant.products import Convolution, Lookup, Product, swap_channels
 from tritlab.quant.quantizer import Quantizer, Term
 
 _WITHOUT_ZERO = ("binary", "int2")
@@ -29,81 +33,138 @@ class QuantLayer(nn.Module):
     dropout_gain: float
     #: Whether training has seen an input code other than zero since this was last cleared.
     saw_input: Tensor
+    #: None if the sums use the parameter itself. Otherwise, the weight that was last computed from the parameters.
+    computed_weight: Tensor | None = None
 
-    @property
-    def mask(self) -> Tensor | None:
-        """The buffer `weight_mask` of a pruned layer, which is False where a weight is held at zero."""
-        return self._buffers.get("weight_mask")
-
-    def forward(self, input: Tensor) -> Tensor:
+    def quantized_product(self, x: Tensor, weight: Tensor, bias: Tensor | None, product: Product) -> Tensor:
+        """Return the layer's output. Every forward pass comes through here."""
+        if self.computed_weight is not None and self.training:
+            self.computed_weight = weight.detach()
+        if isinstance(product, Lookup):
+            with fixed_order.suspended():
+                rows = (_looked_up(x, term, product) for term in self.weight_terms(weight))
+                return reduce(torch.add, rows).to(weight.dtype)
         if self.training:
             gain = self.dropout_gain if self.input_quantizer else 1.0
-            x, weight = _merged(self._input_terms(input, gain)), _merged(self.weight_terms())
-            self.saw_input.logical_or_((x.codes[:1] if input.dim() > 1 else x.codes).any())
-            codes = x.codes.to(self.weight.dtype), self._laid_out(weight.codes.to(self.weight.dtype))
-            return self._with_bias(self._scaled_sum(*codes, weight.scale * x.scale * gain))
-        with torch.autocast(input.device.type, enabled=False):
-            weights = self.weight_terms()
-            parts = (self._exact_product(x, weight) for x in self._input_terms(input, 1.0) for weight in weights)
-            return self._with_bias(reduce(torch.add, parts)).to(self.weight.dtype)
+            inputs, filters = _merged(self._input_terms(x, weight, gain)), _merged(self.weight_terms(weight))
+            self.saw_input.logical_or_((inputs.codes[:1] if x.dim() > 1 else inputs.codes).any())
+            codes = inputs.codes.to(weight.dtype), _laid_out(filters.codes.to(weight.dtype), weight)
+            return _with_bias(_scaled_sum(*codes, filters.scale * inputs.scale * gain, product), bias, weight)
+        with torch.autocast(x.device.type, enabled=False), fixed_order.suspended():
+            terms = self.weight_terms(weight)
+            pairs = ((inputs, filters) for inputs in self._input_terms(x, weight, 1.0) for filters in terms)
+            parts = (self._exact_product(inputs, filters, weight, product) for inputs, filters in pairs)
+            return _with_bias(reduce(torch.add, parts), bias, weight).to(weight.dtype)
 
-    def weight_terms(self) -> list[Term]:
-        """Return the weights as the sums use them."""
-        quantizer = self.weight_quantizer
-        terms = quantizer._terms(self.weight) if quantizer else [Term(self.weight, self.weight.new_ones(()))]
+    def weight_filters(self, weight: Tensor | None = None) -> Tensor:
+        """Return a weight, by default the layer's latest, with the output channels first."""
+        if weight is None:
+            weight = self.weight if self.computed_weight is None else self.computed_weight.to(self.saw_input.device)
+        return filters_of(self, weight)
+
+    def weight_terms(self, weight: Tensor | None = None) -> list[Term]:
+        """Return `weight_filters` as the sums use them."""
+        filters, quantizer, mask = self.weight_filters(weight), self.weight_quantizer, pruning_mask(self)
+        terms = quantizer._terms(filters) if quantizer else [Term(filters, filters.new_ones(()))]
         if quantizer and quantizer.levels in _WITHOUT_ZERO:
             # A filter of zeros would turn into one of +1. It stays silent, and can learn.
-            silent = self.silent_filters().view_as(quantizer.fitted_step)
+            silent = self.silent_filters(weight).view_as(quantizer.fitted_step)
             terms = [Term(torch.where(silent, codes - codes.detach(), codes), scale) for codes, scale in terms]
-        return terms if self.mask is None else [Term(codes.where(self.mask, 0), scale) for codes, scale in terms]
+        return terms if mask is None else [Term(c.where(filters_of(self, mask).bool(), 0), s) for c, s in terms]
 
     def weight_codes(self) -> Tensor:
         """Return the codes of the weights' first term, which for nearly every method is the only one."""
         return self.weight_terms()[0].codes
 
-    def silent_filters(self) -> Tensor:
+    def silent_filters(self, weight: Tensor | None = None) -> Tensor:
         """Return, for each output channel, whether all of its shadow weights are zero."""
-        return ~self.weight.flatten(1).any(dim=1)
+        return ~self.weight_filters(weight).flatten(1).any(dim=1)
+
+    def summed_channels(self, filters: Tensor) -> list[range]:
+        """Return the parts in which the input channels of each group are summed."""
+        if not (self.weight_quantizer and self.input_quantizer):
+            return [range(filters.shape[1])]
+        return channel_parts(filters.shape[1], filters[0, 0].numel() * self._largest_product())
 
     @torch.no_grad()
     def after_step(self) -> None:
         """Apply the method's rule to the weights that the optimiser has just moved."""
+        if self.computed_weight is not None:  # the rule may read such a weight, but there is nowhere to write it
+            if self.weight_quantizer:
+                self.weight_quantizer.update(self.weight_filters().clone())
+            return
         if self.weight_quantizer:
-            self.weight_quantizer.update(self.weight)
-        if self.mask is not None:
-            self.weight.masked_fill_(~self.mask, 0)
+            with changing_filters(self, self.weight) as filters:
+                self.weight_quantizer.update(filters)
+        if (mask := pruning_mask(self)) is not None:
+            self.weight.masked_fill_(~mask.bool(), 0)
 
-    def _input_terms(self, x: Tensor, gain: float) -> list[Term]:
-        return self.input_quantizer._terms(x, gain) if self.input_quantizer else [Term(x, self.weight.new_ones(()))]
+    def _input_terms(self, x: Tensor, weight: Tensor, gain: float) -> list[Term]:
+        return self.input_quantizer._terms(x, gain) if self.input_quantizer else [Term(x, weight.new_ones(()))]
 
-    def _laid_out(self, codes: Tensor) -> Tensor:
-        """Pointwise operations forget that filters of one channel were channels last, and the maps follow them."""
-        is_last = codes.dim() == 4 and self.weight.stride(1) == 1 < self.weight.stride(2)
-        return codes.to(memory_format=torch.channels_last) if is_last else codes
+    def _largest_product(self) -> int:
+        assert self.weight_quantizer is not None
+        assert self.input_quantizer is not None
+        return self.weight_quantizer.grid.high * self.input_quantizer.grid.high
 
-    def _exact_product(self, x: Term, weight: Term) -> Tensor:
-        wide = torch.promote_types(weight.codes.dtype, torch.float32)
-        sums = self._sum(x.codes.to(wide), self._laid_out(weight.codes.to(wide)))
-        if self.weight_quantizer and self.input_quantizer:
-            # Winograd and FFT convolutions are not exact on integers. This is, never -0, and it keeps the gradient.
-            sums.detach().round_().add_(0.0)
-        return self._scaled(sums, weight.scale * x.scale)
+    def _exact_product(self, x: Term, filters: Term, weight: Tensor, product: Product) -> Tensor:
+        wide = torch.promote_types(filters.codes.dtype, torch.float32)
+        inputs, codes = x.codes.to(wide), _laid_out(filters.codes.to(wide), weight)
+        if not (self.weight_quantizer and self.input_quantizer):
+            sums = product.sums(inputs, codes)
+        elif x.codes.device.type == "cpu" and not torch.compiler.is_compiling() and self._outgrows_float32(codes):
+            sums = reduce(torch.add, (_whole(part).to(wide) for part in self._wide_sums(inputs, codes, product)))
+        else:
+            sums = _whole(product.sums(inputs, codes))
+        return _scaled(sums, filters.scale * x.scale, codes)
 
-    def _scaled_sum(self, x: Tensor, weight: Tensor, scale: Tensor) -> Tensor:
-        return self._scaled(self._sum(x, weight), scale)
+    def _outgrows_float32(self, codes: Tensor) -> bool:
+        assert self.input_quantizer is not None
+        if fits_float32(codes[0].numel() * self._largest_product()):
+            return False
+        largest_norm = codes.detach().abs().flatten(1).sum(dim=1, dtype=torch.float64).max().item()
+        return not fits_float32(largest_norm * self.input_quantizer.grid.high)
 
-    def _scaled(self, sums: Tensor, scale: Tensor) -> Tensor:
-        scale = self._by_channel(scale.to(sums.dtype))
-        return sums * scale if scale.requires_grad else sums.mul_(scale)
+    def _wide_sums(self, x: Tensor, codes: Tensor, product: Product) -> Iterator[Tensor]:
+        axis = x.dim() + 1 - codes.dim()
+        for part in self.summed_channels(codes):
+            channels = x.unflatten(axis, (product.groups, -1)).narrow(axis + 1, part.start, len(part))
+            yield product.sums(
+                channels.flatten(axis, axis + 1).double(), codes.narrow(1, part.start, len(part)).double()
+            )
 
-    def _with_bias(self, y: Tensor) -> Tensor:
-        return y if self.bias is None else y.add_(self._by_channel(self.bias.to(y.dtype)))
 
-    def _by_channel(self, values: Tensor) -> Tensor:
-        return values.reshape((-1,) + (1,) * (self.weight.dim() - 2))
+def filters_of(layer: nn.Module, weight: Tensor) -> Tensor:
+    """Return a layer's weight with the output channels first. Applied twice, it gives the weight back."""
+    return swap_channels(weight, layer.groups) if isinstance(layer, nn.ConvTranspose1d | nn.ConvTranspose2d) else weight
 
-    def _sum(self, x: Tensor, weight: Tensor) -> Tensor:
-        raise NotImplementedError
+
+@contextmanager
+def changing_filters(layer: nn.Module, weight: Tensor) -> Iterator[Tensor]:
+    """Give a weight's filters to be changed in place, and put the changes into the weight."""
+    filters = filters_of(layer, weight)
+    if filters is weight:
+        yield weight
+        return
+    filters = filters.detach().clone(memory_format=torch.contiguous_format)
+    filters.grad = None if weight.grad is None else filters_of(layer, weight.grad).contiguous()
+    yield filters
+    weight.detach().copy_(filters_of(layer, filters))
+
+
+def pruning_mask(layer: nn.Module) -> Tensor | None:
+    """Return the buffer `weight_mask` of a pruned layer, which is zero where a weight is held at zero."""
+    return layer._buffers.get("weight_mask")
+
+
+@contextmanager
+def diverted(layer: QuantLayer, function: Callable[..., Tensor]) -> Iterator[None]:
+    """Have a layer call `function(layer, x, weight, bias, product)` in place of its `quantized_product`."""
+    layer.quantized_product = partial(function, layer)  # type: ignore[method-assign]
+    try:
+        yield
+    finally:
+        del layer.quantized_product
 
 
 def _merged(terms: list[Term]) -> Term:
@@ -113,37 +174,74 @@ def _merged(terms: list[Term]) -> Term:
     return Term(reduce(torch.add, (codes * scale for codes, scale in terms)), terms[0].scale.new_ones(()))
 
 
-class QuantLinear(QuantLayer, nn.Linear):
+def _laid_out(codes: Tensor, weight: Tensor) -> Tensor:
+    """Pointwise operations forget that filters of one channel were channels last, and the maps follow them."""
+    is_last = codes.dim() == 4 and weight.stride(1) == 1 < weight.stride(2)
+    return codes.to(memory_format=torch.channels_last) if is_last else codes
+
+
+def _whole(sums: Tensor) -> Tensor:
+    """Winograd and FFT convolutions are not exact on integers. This is, never -0, and it keeps the gradient."""
+    sums.detach().round_().add_(0.0)
+    return sums
+
+
+def _looked_up(indices: Tensor, term: Term, product: Lookup) -> Tensor:
+    return (product.sums(indices, term.codes) + 0.0) * term.scale.expand(len(term.codes), 1)[indices]
+
+
+def _scaled_sum(x: Tensor, filters: Tensor, scale: Tensor, product: Product) -> Tensor:
+    on_host = x.device.type == "cpu" and not torch.is_autocast_enabled("cpu") and not torch.compiler.is_compiling()
+    is_fast = on_host and x.dim() == filters.dim() == 4 and not scale.requires_grad
+    if is_fast and isinstance(product, Convolution) and not product.border and not isinstance(product.padding, str):
+        options = ((option[0], option[-1]) for option in (product.stride, product.padding, product.dilation))
+        geometry = *options, False, (0, 0), product.groups
+        return ScaledConvolution.apply(x, filters, _by_channel(scale.to(x.dtype), filters), geometry)
+    return _scaled(product.sums(x, filters), scale, filters)
+
+
+def _scaled(sums: Tensor, scale: Tensor, filters: Tensor) -> Tensor:
+    scale = _by_channel(scale.to(sums.dtype), filters)
+    return sums * scale if scale.requires_grad else sums.mul_(scale)
+
+
+def _with_bias(y: Tensor, bias: Tensor | None, weight: Tensor) -> Tensor:
+    return y if bias is None else y.add_(_by_channel(bias.to(y.dtype), weight))
+
+
+def _by_channel(values: Tensor, weight: Tensor) -> Tensor:
+    return values.reshape((-1,) + (1,) * (weight.dim() - 2))
+
+
+class _Plain(QuantLayer):
+    """A layer of one of torch's own classes, whose forward pass is known."""
+
+    @property
+    def mask(self) -> Tensor | None:
+        """The buffer `weight_mask` of a pruned layer, which is False where a weight is held at zero."""
+        return pruning_mask(self)
+
+
+class QuantLinear(_Plain, nn.Linear):
     """A quantised `nn.Linear`."""
 
-    def _sum(self, x: Tensor, weight: Tensor) -> Tensor:
-        return functional.linear(x, weight)
+    def forward(self, input: Tensor) -> Tensor:
+        return self.quantized_product(input, self.weight, self.bias, Product())
 
 
-class QuantConv1d(QuantLayer, nn.Conv1d):
+class _PlainConv(_Plain):
+    def _conv_forward(self: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if self.padding_mode == "zeros":
+            product = Convolution(self.groups, self.stride, self.padding, self.dilation)
+        else:
+            border = self._reversed_padding_repeated_twice, self.padding_mode
+            product = Convolution(self.groups, self.stride, (0,), self.dilation, border)
+        return self.quantized_product(input, weight, bias, product)
+
+
+class QuantConv1d(_PlainConv, nn.Conv1d):
     """A quantised `nn.Conv1d`. Zero padding adds nothing to a sum, even where the input is binary."""
 
-    def _sum(self, x: Tensor, weight: Tensor) -> Tensor:
-        return self._conv_forward(x, weight, None)
 
-
-class QuantConv2d(QuantLayer, nn.Conv2d):
+class QuantConv2d(_PlainConv, nn.Conv2d):
     """A quantised `nn.Conv2d`. Zero padding adds nothing to a sum, even where the input is binary."""
-
-    def _sum(self, x: Tensor, weight: Tensor) -> Tensor:
-        return self._conv_forward(x, weight, None)
-
-    def _scaled_sum(self, x: Tensor, weight: Tensor, scale: Tensor) -> Tensor:
-        is_plain = x.dim() == 4 and self.padding_mode == "zeros" and not isinstance(self.padding, str)
-        on_host = x.device.type == "cpu" and not torch.is_autocast_enabled("cpu") and not torch.compiler.is_compiling()
-        if not (is_plain and on_host) or scale.requires_grad:
-            return super()._scaled_sum(x, weight, scale)
-        geometry = self.stride, self.padding, self.dilation, False, (0, 0), self.groups
-        return ScaledConvolution.apply(x, weight, self._by_channel(scale.to(x.dtype)), geometry)
-
-
-QUANTISED: dict[type[nn.Module], type[QuantLayer]] = {
-    nn.Linear: QuantLinear,
-    nn.Conv1d: QuantConv1d,
-    nn.Conv2d: QuantConv2d,
-}

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from tritlab.functions.norms import coefficients
 from tritlab.quant.example import evaluating
 
 
@@ -19,18 +20,10 @@ class ExactNorm(_BatchNorm):
         return normalise(input, *self.coefficients())
 
     def coefficients(self) -> tuple[Tensor, Tensor]:
-        """Return a and c."""
-        assert self.running_mean is not None
-        assert self.running_var is not None
-        return coefficients(self.running_mean, self.running_var, self.weight, self.bias, self.eps)
-
-
-def coefficients(
-    mean: Tensor, variance: Tensor, gain: Tensor | None, shift: Tensor | None, eps: float
-) -> tuple[Tensor, Tensor]:
-    """Return a norm's a and c in float64, worked out on the CPU."""
-    a = (1.0 if gain is None else gain.cpu().double()) / (variance.cpu().double() + eps).sqrt()
-    return a, (0.0 if shift is None else shift.cpu().double()) - mean.cpu().double() * a
+        """Return a and c in float64, worked out on the CPU."""
+        parts = self.running_mean, self.running_var, self.weight, self.bias
+        mean, variance, gain, shift = (None if part is None else part.cpu().double() for part in parts)
+        return coefficients(mean, variance, gain, shift, self.eps)
 
 
 def normalise(x: Tensor, a: Tensor, c: Tensor) -> Tensor:

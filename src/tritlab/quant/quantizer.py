@@ -44,6 +44,8 @@ class Quantizer(nn.Module):
     bounds: Tensor  # the grid: low, high, spacing
     shares: Tensor  # what is left of the forward and of the backward noise
     clock: Tensor  # optimiser steps done, and planned
+    #: Set by a subclass whose `start` and `update` change no weight.
+    _only_reads_weights = False
 
     def __init__(
         self,
@@ -153,3 +155,28 @@ class Quantizer(nn.Module):
     def extra_repr(self) -> str:
         low, high, _ = self.grid
         return f"{self.levels}, {low} to {high}"
+
+
+class Description(NamedTuple):
+    """What a quantizer computes in eval mode: for each term, the levels nearest to (x + offset) / scale."""
+
+    grid: Grid
+    scale: Tensor
+    offsets: list[Tensor | None]
+    is_soft: bool  # training has yet to reach the hard quantizer
+
+
+def describe(quantizer: Quantizer) -> Description:
+    """Return a quantizer's description. It is a function so that it is no part of the interface of subclasses."""
+    return Description(quantizer.grid, quantizer.step, quantizer._offsets(), quantizer._is_soft)
+
+
+def term_scales(quantizer: Quantizer) -> list[Tensor]:
+    """Return the value of a 1 in each term of an input's quantizer."""
+    return [term.scale for term in quantizer._terms(quantizer.step.new_zeros(1))]
+
+
+def moves_weights(quantizer: Quantizer) -> bool:
+    """Tell whether a method needs to write a layer's weights. Clipping them is only a help."""
+    has_own_rule = (type(quantizer).start, type(quantizer).update) != (Quantizer.start, Quantizer.update)
+    return has_own_rule and not quantizer._only_reads_weights

@@ -9,6 +9,8 @@ from tritlab.quant.quantizer import Quantizer
 class StatisticalStep(Quantizer):
     """The step follows a statistic of the shadow weights. They are not clipped, and always get the gradient."""
 
+    _only_reads_weights = True
+
     def __init__(self, levels: str) -> None:
         super().__init__(levels, backward_noise=None)
 

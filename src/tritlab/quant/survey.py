@@ -1,19 +1,26 @@
 """Watch one forward pass to learn how a model's layers are wired, without rewriting the model."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakSet
 
+import torch
 from torch import Tensor, jit, nn
+from torch._ops import OpOverload
 from torch.nn import functional
+from torch.nn.utils import parametrize
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from tritlab.quant.example import run_example, tensors_in
-from tritlab.quant.fixed_order import REPLACED
-from tritlab.quant.layers import QUANTISED
+from tritlab.quant.dispatch import Kernels, name_of, needs_replacing
+from tritlab.quant.example import Example, run_example, tensors_in
+from tritlab.quant.fixed_order import AVERAGES_AND_NORMS
 from tritlab.quant.norms import EXACT
+from tritlab.quant.products import FUNCTIONS, own_call
+from tritlab.quant.subclasses import PLAIN
 
 _DROPOUTS = {functional.dropout, functional.dropout1d, functional.dropout2d, functional.dropout3d}
 # f(g * x) = g * f(x) for g > 0, so dropout's gain passes through these.
@@ -22,7 +29,7 @@ _HOMOGENEOUS = {
     *("clone", "to", "float", "__getitem__", "relu", "relu_", "leaky_relu", "leaky_relu_", "prelu"),
     *("max_pool1d", "max_pool2d", "adaptive_max_pool1d", "adaptive_max_pool2d"),
 }
-# Products that a functional call or a subclass computes, and that no hook here sees.
+# Products, whether a layer or a functional call computes them.
 _MIXING = {"linear", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"}
 
 
@@ -40,62 +47,116 @@ class Survey:
     """The layers in the order of their first call, with their inputs' origins; and those that cannot be quantised."""
 
     origins: dict[nn.Module, Origin] = field(default_factory=dict)
+    weights: dict[nn.Module, Tensor] = field(default_factory=dict)  # as the first product of each layer got them
     refused: dict[nn.Module, str] = field(default_factory=dict)
-    #: The modules that average or normalise by a call whose bits depend on the processor.
-    unordered: set[nn.Module] = field(default_factory=set)
+    #: Embeddings whose indices are constants. A program holds the rows that they give, and not the table.
+    folded: set[nn.Module] = field(default_factory=set)
+    #: For each module, the functions that it calls whose bits depend on the processor.
+    replaced: defaultdict[nn.Module, set[str]] = field(default_factory=lambda: defaultdict(set))
 
 
-def survey(model: nn.Module, example: Tensor) -> Survey:
-    """Run the example through the model and report on its Conv and Linear layers."""
-    layers = [module for module in model.modules() if type(module) in QUANTISED]
-    watcher = _Watcher(layers)
-    with ExitStack() as hooks, watcher:
+def survey(model: nn.Module, example: Example) -> Survey:
+    """Run the example through the model and report on its layers."""
+    layers = [module for module in model.modules() if isinstance(module, tuple(FUNCTIONS))]
+    found = Survey()
+    flow = _Flow(found)
+    watcher = _Watcher(found, layers, flow)
+    with ExitStack() as hooks, watcher, flow:
         for layer in layers:
+            hooks.enter_context(layer.register_forward_pre_hook(lambda m, _: watcher.inside.append(m), prepend=True))
             hooks.enter_context(layer.register_forward_pre_hook(watcher.enter, with_kwargs=True))
-            hooks.enter_context(layer.register_forward_hook(watcher.leave, prepend=True))
+            hooks.enter_context(layer.register_forward_hook(lambda m, *_: watcher.inside.remove(m), prepend=True))
         for module in model.modules():
             if not isinstance(module, jit.ScriptModule):  # which takes no hooks
-                hooks.enter_context(module.register_forward_pre_hook(lambda m, _: watcher.running.append(m)))
-                hooks.enter_context(module.register_forward_hook(lambda m, *_: watcher.running.remove(m)))
-        run_example(model, example)
+                hooks.enter_context(module.register_forward_pre_hook(lambda m, _: flow.running.append(m)))
+                hooks.enter_context(module.register_forward_hook(lambda m, *_: flow.leave(), prepend=True))
+        run_example(model, example, on_inputs=flow.mark)
 
-    found = watcher.found
     for module in model.modules():
         if isinstance(module, nn.TransformerEncoderLayer):
             # Its fused eval path reads the weights itself, and turns itself off while it is watched.
             found.refused |= {
                 child: "its parent reads its weight directly" for child in module.children() if child in layers
             }
-        if isinstance(module, tuple(QUANTISED)) and type(module) not in QUANTISED:
-            found.refused[module] = f"{type(module).__name__} is a subclass, which may use its weight in its own way"
     for layer in layers:
-        if layer not in found.origins:
-            found.refused.setdefault(layer, "the example never reaches it")
-        elif not isinstance(layer.weight, nn.Parameter):
-            found.refused[layer] = "a hook computes its weight"
+        if layer not in found.weights:
+            function = next(entry[0] for kind, entry in FUNCTIONS.items() if isinstance(layer, kind)).__name__
+            reason = (
+                f"it does not call {function} on its weight"
+                if layer in watcher.entered
+                else "the example never reaches it"
+            )
+            found.refused.setdefault(layer, reason)
+        elif isinstance(layer, nn.Embedding) and (layer.max_norm is not None or layer.sparse):
+            found.refused[layer] = "it has max_norm or sparse gradients"
     return found
+
+
+class _Flow(Kernels):
+    """Follows which memory holds values that depend on the input, and notes the functions that are applied to them."""
+
+    def __init__(self, found: Survey) -> None:
+        super().__init__()
+        self.running: list[nn.Module] = []  # the innermost last
+        self._found = found
+        self._live: WeakSet[torch.UntypedStorage] = WeakSet()
+
+    def leave(self) -> None:
+        self.running.pop()
+
+    def mark(self, tensors: Any) -> None:
+        self._live.update(x.untyped_storage() for x in tensors_in(tensors) if x.layout == torch.strided)
+
+    def is_live(self, tensors: Any) -> bool:
+        return any(x.layout == torch.strided and x.untyped_storage() in self._live for x in tensors_in(tensors))
+
+    def call(self, operation: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        result, name = operation(*args, **kwargs), name_of(operation)
+        is_live = self.is_live((args, kwargs)) and not name.startswith("new_") and not name.endswith("_like")
+        if is_live:
+            self.mark(result)
+        is_wanted = (is_live or name in AVERAGES_AND_NORMS) and self.running and type(self.running[-1]) not in EXACT
+        gives_floats = any(x.is_floating_point() for x in tensors_in(result))
+        if is_wanted and gives_floats and needs_replacing(operation, args, kwargs):
+            self._found.replaced[self.running[-1]].add(name)
+        return result
 
 
 class _Watcher(TorchFunctionMode):
     """Sees every torch call, and hands each result the origin of its arguments."""
 
-    def __init__(self, layers: list[nn.Module]) -> None:
+    def __init__(self, found: Survey, layers: list[nn.Module], flow: _Flow) -> None:
         super().__init__()
-        self.found = Survey()
-        self.running: list[nn.Module] = []  # the innermost last
+        self.inside: list[nn.Module] = []  # the layers that are running, the innermost last
+        self.entered: dict[nn.Module, Origin] = {}
+        self._found, self._flow = found, flow
         self._owners: dict[int, list[nn.Module]] = {}
         for layer in layers:
-            self._owners.setdefault(id(layer.weight), []).append(layer)
+            is_parametrized = parametrize.is_parametrized(layer, "weight")
+            for weight in (
+                layer.get_submodule("parametrizations.weight").parameters() if is_parametrized else [layer.weight]
+            ):
+                self._owners.setdefault(id(weight), []).append(layer)
         self._origins = WeakTensorKeyDictionary()
-        self._inside: nn.Module | None = None
 
     def enter(self, layer: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.found.origins.setdefault(layer, self._origins.get(next(tensors_in((args, kwargs))), Origin()))
-        self._inside = layer
+        self.entered.setdefault(layer, self._origin(next(tensors_in((args, kwargs)), None)))
 
-    def leave(self, layer: nn.Module, _: object, output: Tensor) -> None:
-        self._origins[output] = Origin(list(self.found.origins).index(layer), is_raw=False)
-        self._inside = None
+    def _origin(self, tensor: Tensor | None) -> Origin:
+        return Origin() if tensor is None else self._origins.get(tensor, Origin())
+
+    def _note_product(self, layer: nn.Module, x: Tensor, weight: Tensor) -> int:
+        """Return the layer's place in the call order."""
+        found = self._found
+        if layer not in found.origins:
+            found.origins[layer] = self.entered[layer] if type(layer) in PLAIN else self._origin(x)
+            found.weights[layer] = weight
+            found.folded.update([layer] if isinstance(layer, nn.Embedding) else [])
+        if self._flow.is_live(x):
+            found.folded.discard(layer)
+        if self._flow.is_live(weight):
+            found.refused[layer] = "its weight depends on the input"
+        return list(found.origins).index(layer)
 
     def __torch_function__(
         self, func: Callable[..., Any], types: object, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
@@ -105,15 +166,16 @@ class _Watcher(TorchFunctionMode):
         inputs, outputs = list(tensors_in((args, kwargs))), list(tensors_in(result))
         if not inputs or not outputs:
             return result
-        if func in REPLACED and self.running and type(self.running[-1]) not in EXACT:
-            self.found.unordered.add(self.running[-1])
         name = getattr(func, "__name__", "")
-        if self._inside is None and not name.startswith("new_") and name not in ("to", "type_as"):
+        if not self.inside and not name.startswith("new_") and name not in ("to", "type_as"):
             for tensor in inputs:
                 for layer in self._owners.get(id(tensor), []):
-                    self.found.refused[layer] = "another module reads its weight directly"
+                    self._found.refused[layer] = "another module reads its weight directly"
 
-        origins = [self._origins.get(tensor, Origin()) for tensor in inputs]
+        origins = [self._origin(tensor) for tensor in inputs]
+        producer = max(origin.producer for origin in origins)
+        if self.inside and (call := own_call(self.inside[-1], func, args, kwargs)):
+            producer = self._note_product(self.inside[-1], *call[:2])
         gain = origins[0].dropout_gain if name in _HOMOGENEOUS else 1.0
         if func in _DROPOUTS and kwargs["p"] < 1:
             gain = origins[0].dropout_gain / (1 - kwargs["p"])
@@ -123,5 +185,5 @@ class _Watcher(TorchFunctionMode):
                 outputs = [result]
         is_raw = name not in _MIXING and all(origin.is_raw for origin in origins)
         for output in outputs:
-            self._origins[output] = Origin(max(origin.producer for origin in origins), is_raw, gain)
+            self._origins[output] = Origin(producer, is_raw, gain)
         return result

@@ -38,6 +38,11 @@ def kernel_table(backend: str) -> list[str]:
     return _core.kernel_table(backend)
 
 
+def core_file() -> str:
+    """Return the path of the compiled extension, whose contents tell one build of the kernels from another."""
+    return _core.__file__
+
+
 class Engine:
     """A graph, its plan, and that plan's packed weights for the backends that have been asked for."""
 

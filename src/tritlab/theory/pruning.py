@@ -81,11 +81,21 @@ def _prunable(model: nn.Module, batch: Tensor, keep_dense: Iterable[str]) -> lis
     if not all(parameter.isfinite().all() for parameter in model.parameters()):
         raise InputError("the model's parameters hold NaN or infinity.")
     dense, found, names = matching(model, keep_dense, "keep_dense"), survey(model, batch), module_names(model)
-    uses = Counter(id(layer.weight) for layer in found.origins)
-    refused = {layer: "it shares its weight" for layer in found.origins if uses[id(layer.weight)] > 1} | found.refused
+    kinds = nn.Linear, nn.Conv1d, nn.Conv2d
+    reached = [layer for layer in found.origins if isinstance(layer, kinds)]
+    uses = Counter(id(found.weights[layer]) for layer in reached)
+    refused: dict[nn.Module, str] = {
+        layer: "it shares its weight" for layer in reached if uses[id(found.weights[layer])] > 1
+    }
+    for layer in reached:
+        if type(layer) not in kinds:
+            refused[layer] = f"{type(layer).__name__} is a subclass, which may use its weight in its own way"
+        elif not isinstance(layer.weight, nn.Parameter):
+            refused[layer] = "a hook computes its weight"
+    refused |= {layer: reason for layer, reason in found.refused.items() if isinstance(layer, kinds)}
     if surprises := [f"{names[layer]} ({reason})" for layer, reason in refused.items() if layer not in dense]:
         warnings.warn(f"left dense: {'; '.join(surprises)}.", stacklevel=3)
-    layers = [layer for layer in found.origins if layer not in dense and layer not in refused]
+    layers: list[nn.Module] = [layer for layer in reached if layer not in dense and layer not in refused]
     if not layers:
         raise InputError("the examples reach no Conv1d, Conv2d or Linear layer that can be pruned.")
     return layers

@@ -1,53 +1,38 @@
 """A plan as C for a microcontroller: its constants, and one call for each step."""
 
 from tritlab.export.c import text
-from tritlab.export.c.plan import DeviceStep, Plan
-from tritlab.ir.steps import INPUT
-
-_STRUCTURES = {
-    "chain": "tl_chain",
-    "pool": "tl_pool",
-    "average": "tl_spans",
-    "select": "tl_slices",
-    "concat": "tl_slices",
-}
+from tritlab.export.c.layers import DeviceLayer
+from tritlab.export.c.plan import DevicePlan, kernel_of
+from tritlab.export.c.table import Table
+from tritlab.plan.steps import Buffer, Kind, Step, Type
 
 
-def source(plan: Plan, input_type: str) -> tuple[str, str]:
-    """Return the definitions, and the statements that run them on `input`, `output` and `ram`."""
+def source(plan: DevicePlan) -> tuple[str, str]:
+    """Return the definitions, and the statements that run them on `ports`, `pass` and `ram`, and set `status`."""
     constants, statements = text.Constants(), []
-    places = [f"ram + {offset}" for offset in plan.placement.results[:-1]] + ["(uint8_t *)output"]
-    for index, step in enumerate(plan.steps):
-        name = f"step{index}"
-        constants.definitions.append(text.comment(f"{name}: {step.name}"))
-        if step.kind in ("table", "transpose"):
-            constants.definitions.append(f"static const tl_map {name} = {constants.initializer(name, step.source)};\n")
-        else:
-            constants.structure(_STRUCTURES.get(step.kind, "tl_device_layer"), name, step.fields)
-        reads = ["input" if tensor == INPUT else places[tensor] for tensor in step.reads]
-        scratch = f"ram + {plan.placement.scratches[index]}"
-        statements += _call(step, name, reads, places[index], scratch, input_type, constants)
+    for index, (step, scratch) in enumerate(zip(plan.steps, plan.placement.scratches, strict=True)):
+        constants.definitions.append(text.comment(f"step{index}: {step.name}"))
+        constants.define(f"step{index}", step.body)
+        statements.append(_call(step, f"&step{index}", f"ram + {scratch}"))
+    if not any("status" in statement for statement in statements):
+        statements.append("(void)status, (void)pass;")
     return "\n".join(constants.definitions), "\n".join(f"    {statement}" for statement in statements)
 
 
-def _call(
-    step: DeviceStep, name: str, reads: list[str], result: str, scratch: str, input_type: str, constants: text.Constants
-) -> list[str]:
-    source, everything = reads[0], f"0, {step.units}"
-    match step.kind:
-        case "table":
-            tables = constants.initializer(f"{name}_tables", step.fields["tables"])
-            return [f"tl_look_up(&{name}, {tables}, {step.fields['stride']}, input, {result});"]
-        case "chain":
-            start = f".input = input, .input_type = TL_{input_type.upper()}"
-            operands = [start if source == "input" else f".source = {source}", *(f".other = {x}" for x in reads[1:])]
-            given = f"&(tl_operands){{{', '.join(operands)}, .result = {result}}}"
-            call = f"tl_apply_chain(&{name}, &tl_pointwise_scalar, {given}, {everything}, {scratch})"
-            return [f"if (!{call}) return 1;" if source == "input" else f"{{ {call}; }}"]  # a block frees its stack
-        case "pool":
-            return [f"tl_pool_scalar(&{name}, {source}, {everything}, {result});"]
-        case "average":
-            return [f"tl_average(&{name}, (void *)({source}), {everything}, (void *)({result}));"]
-        case "transpose" | "select" | "concat":
-            return [f"tl_{step.kind}(&{name}, {', '.join(reads)}, {everything}, {result});"]
-    return [f"tl_layer_{step.kind}(&{name}, {source}, {result}, {scratch});"]
+def _call(step: Step, address: str, scratch: str) -> str:
+    body = step.body
+    if isinstance(body, Table):
+        return f"tl_look_up({address}, {_place(body.source)}, {_place(body.result)});"
+    if isinstance(body, DeviceLayer):
+        call = f"tl_layer_{body.kernel}({address}, {{}}, {{}}, {scratch});"
+        if body.maps == 1:
+            return call.format(_place(body.source), _place(body.result))
+        places = (f"{_place(buffer)} + i * {buffer.bytes // body.maps}" for buffer in (body.source, body.result))
+        return f"for (size_t i = 0; i < {body.maps}; i++) {call.format(*places)}"
+    call = f"tl_{kernel_of(step)}_scalar({address}, &pass, 0, {step.units}, {scratch})"
+    can_fail = any(x.port >= 0 for x in body.reads()) or any(y.type == Type.INT32 for y in body.writes())
+    return f"if ((status = {call})) return (int)status;" if can_fail or step.kind == Kind.EMBEDDING else f"{call};"
+
+
+def _place(buffer: Buffer) -> str:
+    return f"ram + {buffer.offset}" if buffer.in_arena else f"(uint8_t *)ports[{buffer.port}].data"

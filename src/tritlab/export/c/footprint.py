@@ -6,40 +6,27 @@ from typing import Any
 
 import numpy as np
 
-from tritlab.export.c import memory
-from tritlab.export.c.plan import plan
+from tritlab.export.c.plan import kernel_of, plan
 from tritlab.ir.graph import Graph
+from tritlab.plan.memory import aligned
+from tritlab.plan.steps import Body, Struct
+from tritlab.plan.target import MICROCONTROLLER
 
 #: The most stack that a run was seen to take on a Cortex-M, rounded up.
 STACK_BYTES = 1024
 
-_LAYER = 140  # sizeof(tl_device_layer) on a 32-bit processor
-
-# For each kind of step: the bytes of its constant structure, and the pieces of the runtime that it brings in.
-_KINDS = {
-    "table": (24, ["table"]),
-    "chain": (152, ["chain"]),
-    "pool": (84, ["pool"]),
-    "transpose": (24, ["transpose"]),
-    "average": (56, ["average"]),
-    "select": (20, ["select"]),
-    "concat": (20, ["concat"]),
-    "pairs": (_LAYER, ["pairs", "tiles"]),
-    "halves": (_LAYER, ["halves", "tiles"]),
-    "lanes": (_LAYER, ["lanes", "each_patch"]),
-    "plain": (_LAYER, ["plain", "each_patch"]),
-    "floats": (_LAYER, ["floats", "each_patch"]),
-}
+# What a layer's kernel brings in besides itself.
+_SHARED = {"pairs": "tiles", "halves": "tiles", "lanes": "each_patch", "plain": "each_patch", "floats": "each_patch"}
 
 # Bytes of code, as arm-none-eabi-gcc 12.2 builds them at -O2 for a Cortex-M4 with its FPU.
 _CODE = {
     "table": 62,
-    "chain": 1556,
+    "pointwise": 3000,
     "pool": 1012,
-    "transpose": 196,
     "average": 472,
-    "select": 148,
-    "concat": 72,
+    "reduce": 800,
+    "copy": 600,
+    "embedding": 300,
     "pairs": 2264,
     "halves": 1084,
     "tiles": 1640,
@@ -75,21 +62,47 @@ class Footprint:
 def footprint(graph: Graph, input_type: str = "float32") -> Footprint:
     """Return what the export for inputs of "float32" or "uint8" takes, step by step."""
     planned = plan(graph, input_type)
-    seen: set[tuple[str, bytes]] = set()
+    seen: set[Any] = set()
     steps = []
     for step, used in zip(planned.steps, planned.placement.used, strict=True):
-        arrays = {(array.dtype.name, array.tobytes()) for array in _arrays(list(step.fields.values()))} - seen
-        seen |= arrays
-        constant = _KINDS[step.kind][0] + sum(len(data) for _, data in arrays)
-        steps.append(StepFootprint(step.name, step.kind, step.macs, constant, used + memory.aligned(step.scratch)))
-    pieces = {piece for step in planned.steps for piece in _KINDS[step.kind][1]}
-    code = sum(_CODE[piece] for piece in pieces) + _CALL_BYTES * len(steps)
-    return Footprint(steps, sum(step.constant_bytes for step in steps), planned.placement.size, code)
+        constant = _own_bytes(step.body) + sum(size for key, size in _pointed_to(step.body) if _is_new(key, seen))
+        ram = used + aligned(step.scratch, MICROCONTROLLER)
+        steps.append(StepFootprint(step.name, kernel_of(step), step.macs, constant, ram))
+    kernels = {step.kernel for step in steps}
+    code = sum(_CODE[piece] for piece in kernels | {_SHARED[k] for k in kernels & _SHARED.keys()})
+    constants = sum(step.constant_bytes for step in steps)
+    return Footprint(steps, constants, planned.placement.size, code + _CALL_BYTES * len(steps))
 
 
-def _arrays(value: Any) -> Iterator[np.ndarray]:
+def _is_new(key: Any, seen: set[Any]) -> bool:
+    count = len(seen)
+    seen.add(key)
+    return len(seen) > count
+
+
+def _own_bytes(struct: Struct) -> int:
+    """Return a structure's size on a 32-bit processor, where every number and pointer takes four bytes."""
+    values = (value for _, value in struct.members())
+    return sum(
+        _own_bytes(value) if isinstance(value, Struct) and not isinstance(value, Body) else 4 for value in values
+    )
+
+
+def _pointed_to(struct: Struct) -> Iterator[tuple[Any, int]]:
+    """Yield the contents and the size of every array that a structure leads to."""
+    for _, value in struct.members():
+        if isinstance(value, np.ndarray):
+            yield _contents(value), value.nbytes
+        elif isinstance(value, list):
+            yield _contents(value), sum(map(_own_bytes, value))
+        for part in value if isinstance(value, list) else [value]:
+            if isinstance(part, Struct):
+                yield from _pointed_to(part)
+
+
+def _contents(value: Any) -> Any:
     if isinstance(value, np.ndarray):
-        yield value
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _arrays(item)
+        return value.dtype.name, value.tobytes()
+    if isinstance(value, list):
+        return tuple(map(_contents, value))
+    return (value.c_name, *(_contents(part) for _, part in value.members())) if isinstance(value, Struct) else value

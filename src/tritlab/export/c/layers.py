@@ -4,13 +4,12 @@ Each kernel's file in csrc/device/ tells its layout, its sums and its scratch me
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from tritlab.ir import ops
-from tritlab.ir.types import Levels, TensorType
+from tritlab.ir.types import Levels
 from tritlab.ir.window import Window
+from tritlab.plan.steps import Body, Buffer, Geometry, Grid, Kind, LayerStep, Map, PoolStep, python_only
 
 LANES = 16  # TL_LANES
 MAX_BITS = 2**31 - 64  # in one layer's weights, which kernels count in an int
@@ -19,14 +18,41 @@ _HALF = 2**15  # the sums of a tile lie under this
 _MAX_PANEL = 160  # elements, past which the halves kernel would take too much RAM
 
 
-@dataclass(frozen=True)
-class DeviceLayer:
-    """A layer and the pooling after it, ready for one kernel."""
+@dataclass(eq=False)
+class DeviceLayer(Body):
+    """A layer and the pooling after it, ready for one kernel. csrc/device/device.h tells what each field means."""
 
-    kernel: str
-    fields: dict[str, Any]  # of a tl_device_layer
-    scratch: int
-    tile: int  # the output pixels that it works on at once
+    input: Map
+    output: Map
+    window: Geometry
+    rows: int
+    columns: int
+    pool_height: int
+    pool_width: int
+    groups: int
+    inputs: int
+    outputs: int
+    depth: int
+    weights: np.ndarray
+    weight_levels: Grid
+    bits: int
+    limits: np.ndarray | None
+    smallest: np.ndarray | None
+
+    source: Buffer = python_only()
+    result: Buffer = python_only()
+    maps: int = python_only()  # each is a call of its own
+    kernel: str = python_only()
+    scratch: int = python_only()
+    tile: int = python_only()  # the output pixels that it works on at once
+
+    c_name, kind = "tl_device_layer", Kind.LAYER
+
+    def reads(self) -> list[Buffer]:
+        return [self.source]
+
+    def writes(self) -> list[Buffer]:
+        return [self.result]
 
 
 def can_fuse(window: Window) -> bool:
@@ -35,55 +61,59 @@ def can_fuse(window: Window) -> bool:
     return side_by_side and window.size[0] * window.size[1] <= LANES
 
 
-def prepare(
-    op: ops.Conv | ops.Dense, source: TensorType, sums: TensorType, result: TensorType, pool: ops.MaxPool | None
-) -> DeviceLayer:
-    """Return a layer that reads `source` and writes `result`. `sums` is its output before pooling."""
-    window, groups = (op.window, op.groups) if isinstance(op, ops.Conv) else (Window(source.map[1:]), 1)
-    inputs, outputs, depth = source.channels // groups, result.channels // groups, op.weights.fan_in
-    pool_size = pool.window.size if pool else (1, 1)
+def prepare(layer: LayerStep, pool: PoolStep | None) -> DeviceLayer:
+    """Return a layer of the plan, and the pooling that it takes over, for the fastest kernel."""
+    op, source, sums, last = layer.op, layer.input, layer.output, pool or layer
+    window, groups, levels = layer.window.window, layer.groups, source.levels.as_levels()
+    inputs, outputs, depth = source.channels // groups, sums.channels // groups, op.weights.fan_in
+    pool_size = pool.window.window.size if pool else (1, 1)
     taps = pool_size[0] * pool_size[1]
-    smallest = pool.smallest if pool and pool.smallest is not None and pool.smallest.any() else None
+    smallest = pool.flip > 0 if pool and pool.flip is not None and pool.flip.any() else None
 
-    filters = op.weights.unpack().reshape(result.channels, inputs, -1).transpose(0, 2, 1).reshape(-1, depth)
+    filters = op.weights.unpack().reshape(sums.channels, inputs, -1).transpose(0, 2, 1).reshape(-1, depth)
     if smallest is not None:  # the smallest sum is the largest of the negated ones
         filters = np.where(smallest[:, None], -filters, filters)
-    kernel = _choose(filters, op.weights.levels, source.levels, outputs, result.size // result.channels * taps)
+    kernel = _choose(filters, op.weights.levels, levels, outputs, last.output.pixels * taps)
     weights, bits, surplus = _pack(kernel, filters, op.weights.levels)
 
     limits = None
-    if source.levels:
+    if levels:
         # An input byte is code - low, so a true sum is the kernel's, less its surplus, plus low * sum(w).
-        limits = source.levels.low * filters.sum(axis=1, dtype=np.int64) - surplus
+        limits = levels.low * filters.sum(axis=1, dtype=np.int64) - surplus
         if op.thresholds is not None and op.levels:
             limits = _limits(op.thresholds, op.levels, limits, smallest)
             limits = limits.clip(-1, _HALF - 1) if kernel in ("pairs", "halves") else limits
         limits = limits.astype(np.int32)
 
-    whole = groups == 1 and window.size == source.map[1:] and window.dilation == (1, 1) and not any(window.padding)
+    whole = groups == 1 and window == Window((source.height, source.width), window.stride)
     scratch = {
         "pairs": 1296 + 48 * min(outputs, 32) + 4 * (depth + 3) + inputs + 3,
         "halves": 32 * depth + (32 + depth) * min(outputs, 32),
-    }.get(kernel, 0 if whole else depth * (1 if source.levels else 4))
-    fields = {
-        "input": source,
-        "output": result,
-        "window": window,
-        "rows": sums.map[1],
-        "columns": sums.map[2],
-        "pool_height": pool_size[0],
-        "pool_width": pool_size[1],
-        "groups": groups,
-        "inputs": inputs,
-        "outputs": outputs,
-        "depth": depth,
-        "weights": weights,
-        "weight_levels": op.weights.levels or (0, 0, 0),
-        "bits": bits,
-        "limits": limits,
-        "smallest": smallest,
-    }
-    return DeviceLayer(kernel, fields, scratch, LANES // taps if kernel in ("pairs", "halves") else 1)
+    }.get(kernel, 0 if whole else depth * (1 if levels else 4))
+    return DeviceLayer(
+        input=source,
+        output=last.output,
+        window=layer.window,
+        rows=sums.height,
+        columns=sums.width,
+        pool_height=pool_size[0],
+        pool_width=pool_size[1],
+        groups=groups,
+        inputs=inputs,
+        outputs=outputs,
+        depth=depth,
+        weights=weights,
+        weight_levels=layer.weight_levels,
+        bits=bits,
+        limits=limits,
+        smallest=smallest,
+        source=layer.source,
+        result=last.result,
+        maps=layer.maps,
+        kernel=kernel,
+        scratch=scratch,
+        tile=LANES // taps if kernel in ("pairs", "halves") else 1,
+    )
 
 
 def digit_bits(levels: Levels) -> int:

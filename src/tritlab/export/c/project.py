@@ -6,25 +6,24 @@ from dataclasses import asdict
 from pathlib import Path
 from string import Template
 
-import numpy as np
-
 from tritlab import store
 from tritlab.errors import InputError
-from tritlab.export.c import device, folder, host, text
+from tritlab.export.c import device, folder, text
 from tritlab.export.c.known_answer import known_answer
 from tritlab.export.c.plan import plan
+from tritlab.export.c.ports import Interface
 from tritlab.ir.graph import Graph
+from tritlab.plan.schedule import host_plan
+from tritlab.plan.steps import Kind
 
 _HERE = Path(__file__).parent
 
 # What a microcontroller takes of csrc/. It all lands in one folder, so that it needs no include path.
 _DEVICE_SOURCES = (
     "device/*",
-    "core/*.h",
-    "core/average.c",
-    "core/chain.c",
-    "core/rearrange.c",
-    *(f"kernels/scalar/{name}" for name in ("isa.h", "shared.h", "windows.h", "pointwise.c", "pool.c")),
+    *(f"core/{name}.h" for name in ("steps", "tritlab", "backend", "floats")),
+    *(f"kernels/scalar/{name}.h" for name in ("isa", "shared", "windows", "primitives", "transfers")),
+    *(f"kernels/scalar/{kind.name.lower()}.c" for kind in Kind if kind != Kind.LAYER),
 )
 _HOST_SOURCES = ("CMakeLists.txt", "core/*", "host/*", "kernels/*/*")
 
@@ -37,17 +36,17 @@ def write(graph: Graph, path: store.StrPath, name: str | None, input_type: str, 
 
 def files(graph: Graph, name: str, input_type: str, for_host: bool) -> dict[str, bytes]:
     """Return each file's contents by its path in the folder."""
-    values = {"name": name, "NAME": name.upper(), "element": "float" if input_type == "float32" else "uint8_t"}
-    values |= _facts(graph, name)
+    interface = Interface(graph, name, input_type)
+    values = {"name": name, "NAME": name.upper(), **interface.fragments(), **_facts(graph, name, interface)}
     if for_host:
-        constants, arena_bytes = host.source(graph)
-        values |= {"constants": constants, "arena_bytes": str(arena_bytes), "input_type": f"TL_{input_type.upper()}"}
+        constants = text.Constants()
+        constants.define("plan", host_plan(graph))
+        values["constants"] = "\n".join(constants.definitions)
     else:
         planned = plan(graph, input_type)
-        constants, calls = device.source(planned, input_type)
-        values |= {"constants": constants, "calls": calls, "ram_bytes": str(planned.placement.size)}
-    x, y = known_answer(graph, input_type)
-    values["known_answer"] = text.array("input", x) + "\n" + text.array("expected", y.view(np.uint32))
+        values["constants"], values["calls"] = device.source(planned)
+        values["ram_bytes"] = str(planned.placement.size)
+    values |= interface.self_test(*known_answer(graph, input_type))
 
     kind = "host" if for_host else "device"
     templates = {
@@ -79,12 +78,9 @@ def _filled(template: str, values: dict[str, str]) -> str:
     return Marked((_HERE / "templates" / f"{template}.in").read_text(encoding="utf-8")).substitute(values)
 
 
-def _facts(graph: Graph, name: str) -> dict[str, str]:
+def _facts(graph: Graph, name: str, interface: Interface) -> dict[str, str]:
     """Return what a header says of the model whatever it runs on, and the definition of the class names."""
-    prefix, lines, classes = name.upper(), [], ""
-    for side, tensor in ("INPUT", graph.types[0]), ("OUTPUT", graph.types[-1]):
-        shape = "".join(f"[{size}]" for size in tensor.shape) or "one number"
-        lines.append(f"#define {prefix}_{side}_SIZE {tensor.size} /* {shape} */")
+    prefix, lines, classes = name.upper(), interface.declarations(), ""
     if graph.preprocessing:
         lines += ["", "/* How the training data was prepared, as JSON. The model does any scaling from there on. */"]
         lines.append(f"#define {prefix}_PREPROCESSING {text.string(json.dumps(asdict(graph.preprocessing)))}")

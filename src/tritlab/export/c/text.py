@@ -3,12 +3,13 @@
 import re
 import textwrap
 import unicodedata
+from collections.abc import Callable
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
 
-from tritlab.ir.types import Levels, TensorType
-from tritlab.ir.window import Window
+from tritlab.plan.steps import Body, Step, Struct
 
 # A model's header would hide one of these, or its file or CMake target would clash with another.
 _TAKEN = re.compile(
@@ -17,15 +18,26 @@ _TAKEN = re.compile(
     r"|threads|time|uchar|wchar|wctype|alloca|endian|features|memory|newlib|pthread|sched|unistd"
     r"|tl|main|example|all|clean|help|install|package|test"
 )
-_TYPES = {"uint8": "uint8_t", "bool": "uint8_t", "int32": "int32_t", "uint32": "uint32_t", "float32": "float"}
+_TYPES = {"bool": "uint8_t", "float32": "float"}  # any other is its name and "_t"
 _MAX_NAME = 40
+_ZEROS = ("0", "NULL", "{.low = 0}")
 
 
 def identifier(name: str) -> str:
     """Return a prefix for a model's symbols, which is also safe as a file's name and as a CMake target."""
-    plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode().lower()
-    word = "_".join(re.findall(r"[a-z0-9]+", plain))[:_MAX_NAME].rstrip("_")
+    word = plain_word(name)
     return f"model_{word}".rstrip("_") if _TAKEN.fullmatch(word) else word
+
+
+def plain_word(name: str) -> str:
+    """Return a name's letters and digits in lower-case ASCII, with one underscore for all that parts them."""
+    plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode().lower()
+    return "_".join(re.findall(r"[a-z0-9]+", plain))[:_MAX_NAME].rstrip("_")
+
+
+def element(dtype: str) -> str:
+    """Return C's name for a NumPy type."""
+    return _TYPES.get(dtype, f"{dtype}_t")
 
 
 def string(text: str) -> str:
@@ -43,8 +55,8 @@ def number(value: Any) -> str:
     """Return a literal. Floats are hexadecimal, which no compiler rounds."""
     if not isinstance(value, float):
         return str(int(value))
-    if np.isinf(value):
-        return "INFINITY" if value > 0 else "-INFINITY"
+    if not np.isfinite(value):
+        return "NAN" if np.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
     return re.sub(r"\.?0*p", "p", value.hex()) + "f"
 
 
@@ -54,7 +66,7 @@ def array(name: str, values: np.ndarray) -> str:
     items = [show(value) for value in values.ravel().tolist()]
     across = 116 // (max(map(len, items)) + 2)
     rows = (", ".join(items[start : start + across]) + "," for start in range(0, len(items), across))
-    return f"static const {_TYPES[values.dtype.name]} {name}[{len(items)}] = {{\n    " + "\n    ".join(rows) + "\n};\n"
+    return f"static const {element(values.dtype.name)} {name}[{len(items)}] = {{\n    " + "\n    ".join(rows) + "\n};\n"
 
 
 class Constants:
@@ -64,30 +76,41 @@ class Constants:
         self.definitions: list[str] = []
         self._arrays: dict[tuple[str, bytes], str] = {}
 
-    def structure(self, kind: str, name: str, fields: dict[str, Any]) -> None:
-        lines = [f".{key} = {self.initializer(f'{name}_{key}', value)}," for key, value in fields.items()]
-        body = textwrap.indent("\n".join(lines), "    ")
-        self.definitions.append(f"static const {kind} {name} = {{\n{body}\n}};\n")
+    def define(self, name: str, struct: Struct) -> None:
+        """Define a structure, and before it all that it points to."""
+        body = textwrap.indent(",\n".join(self._members(name, struct)), "    ")
+        self.definitions.append(f"static const {struct.c_name} {name} = {{\n{body},\n}};\n")
 
-    def initializer(self, name: str, value: Any) -> str:
-        """Return a value as C. Arrays are defined on the way, and a `str` is a piece of source that we wrote."""
+    def _members(self, name: str, struct: Struct) -> list[str]:
+        """Return the members that are not zero, and the first in any case: C has no empty initializer."""
+        given = [(key, self._initializer(f"{name}_{key}", value)) for key, value in struct.members()]
+        return [f".{key} = {source}" for key, source in [g for g in given if g[1] not in _ZEROS] or given[:1]]
+
+    def _initializer(self, name: str, value: Any) -> str:
         match value:
             case None:
                 return "NULL"
-            case str():
-                return value
+            case IntEnum():
+                return f"TL_{value.name}"
             case np.ndarray():
-                key = value.dtype.name, value.tobytes()
-                if key not in self._arrays:
-                    self._arrays[key] = name
-                    self.definitions.append(array(name, value))
-                return self._arrays[key]
-            case TensorType():
-                value = (*value.map, value.levels or (0, 0, 0))
-            case Levels():
-                value = value.low, value.high, value.spacing
-            case Window():
-                value = (*value.size, *value.stride, *value.dilation, *value.padding[:2])
-        if isinstance(value, tuple | list):
-            return "{" + ", ".join(self.initializer(f"{name}_{i}", item) for i, item in enumerate(value)) + "}"
+                return self._shared(name, (value.dtype.name, value.tobytes()), lambda: array(name, value))
+            case list():
+                items = "".join(f"    {self._item(f'{name}_{i}', item)},\n" for i, item in enumerate(value))
+                definition = f"static const {value[0].c_name} {name}[] = {{\n{items}}};\n"
+                return self._shared(name, (value[0].c_name, items.encode()), lambda: definition)
+            case Body():
+                self.define(name, value)
+                return f"&{name}"
+            case Struct():
+                return self._item(name, value)
         return number(value)
+
+    def _item(self, name: str, struct: Struct) -> str:
+        label = comment(struct.name) + " " if isinstance(struct, Step) else ""
+        return label + "{" + ", ".join(self._members(name, struct)) + "}"
+
+    def _shared(self, name: str, key: tuple[str, bytes], definition: Callable[[], str]) -> str:
+        if key not in self._arrays:
+            self._arrays[key] = name
+            self.definitions.append(definition())
+        return self._arrays[key]

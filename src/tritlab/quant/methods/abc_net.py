@@ -18,6 +18,8 @@ class _WeightBases(Quantizer):
     thresholds: Tensor
     coefficients: Tensor
 
+    _only_reads_weights = True
+
     def __init__(self, count: int) -> None:
         super().__init__("binary", backward_noise=None)
         self.count = count
