@@ -14,9 +14,11 @@ import tritlab
 from support.models import Call, small_cnn
 from tritlab.bench import engines
 from tritlab.bench.files import PeerFiles
+from tritlab.bench.samples import sample_input
 from tritlab.bench.subjects import build
-from tritlab.bench.twin import twin_of
+from tritlab.bench.twin import feed_of
 from tritlab.ir.ops import Layer
+from tritlab.runtime import graph_of
 
 QUICK = "--batch", 1, "--batch", 3, "--threads", 1, "--rounds", 1
 ENGINES = [engine for group in engines.PEERS.values() for engine in group]
@@ -41,12 +43,12 @@ def test_every_peer_runs_the_same_network(tmp_path, axes):
     residual = Call(lambda m, x: x + m.conv(x.relu()), conv=conv(8, 8, 2, padding="same", groups=2))
     model = nn.Sequential(conv(2, 8, 3, 2), residual, pool(2, ceil_mode=True), nn.Flatten(), nn.Linear(8 * 3**axes, 5))
     program = compiled(model, 2, *[11] * axes)
-    x = np.random.default_rng(0).random((3, *program.input_shape), np.float32)
-    files = PeerFiles(twin_of(program._graph), x, tmp_path)
+    feed = feed_of([sample_input(program, 3)])
+    files = PeerFiles(graph_of(program), tmp_path)
     outputs = {}
     for engine in ENGINES:
         engine.import_package()
-        outputs[engine.name] = np.array(engine.open(files.get(engine.file, 3), torch.get_num_threads())(x))
+        outputs[engine.name] = np.array(engine.open(files.get(engine.file, 3), torch.get_num_threads())(feed)[0])
     expected = outputs["PyTorch float32"]
     for name, output in outputs.items():
         np.testing.assert_allclose(
@@ -59,7 +61,7 @@ def test_the_int8_peer_really_runs_in_int8(path, tmp_path):
     import onnxruntime
 
     program = tritlab.load(path)
-    files = PeerFiles(twin_of(program._graph), np.random.default_rng(0).random((4, 1, 8, 8), np.float32), tmp_path)
+    files = PeerFiles(graph_of(program), tmp_path)
     options = onnxruntime.SessionOptions()
     options.optimized_model_filepath = str(tmp_path / "optimised.onnx")
     onnxruntime.InferenceSession(files.get("int8", 64), options)
@@ -93,7 +95,7 @@ def test_a_peer_that_is_not_installed_is_named(cli, path, monkeypatch):
     ("levels", "signed", "low"), [("ternary", True, -1), ("ternary", False, 0), ("binary", True, -1)]
 )
 def test_the_named_networks_have_the_levels_asked_for(levels, signed, low):
-    graph = build("vgg", width=8, size=16, levels=levels, signed=signed)._graph
+    graph = graph_of(build("vgg", width=8, size=16, levels=levels, signed=signed))
     hidden = [node.op.levels for node in graph.nodes if isinstance(node.op, Layer)][:-1]
     assert [(str(each), each.low) for each in hidden] == [(levels, low)] * 8
 
@@ -110,3 +112,30 @@ def test_mistakes_are_named(cli, path, arguments, message):
     outcome = cli("bench", path, *arguments)
     assert outcome.status == 2
     assert message in outcome.err
+
+
+class Tagger(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words, self.norm, self.head = nn.Embedding(30, 8), nn.LayerNorm(8), nn.Linear(8, 3)
+
+    def forward(self, ids, mask):
+        scores = self.head(nn.functional.gelu(self.norm(self.words(ids))) * mask[..., None])
+        return scores.softmax(-1), scores.argmax(-1)
+
+
+def test_a_program_of_several_inputs_and_outputs_is_timed(cli, tmp_path):
+    example = torch.randint(30, (4, 5)), torch.rand(4, 5) > 0.3
+    tritlab.compile(tritlab.quantize(Tagger(), example), example).save(tmp_path / "model.trit")
+    result = json.loads(cli("bench", tmp_path / "model.trit", *QUICK, "--json").out)
+    assert (len(result["engines"]), result["missing"], result["macs"]) == (1 + len(ENGINES), {}, 5 * 8 * 3)
+    assert "embedding" in [step["kernel"] for step in result["steps"]]
+
+
+def test_a_peer_that_cannot_take_the_network_is_named_and_the_others_are_timed(cli, tmp_path):
+    # The root of a negative number leaves the calibration no range.
+    model = nn.Sequential(nn.Linear(4, 4), Call(lambda m, x: (-x.abs() - 1).sqrt() + x))
+    compiled(model, 4).save(tmp_path / "model.trit")
+    result = json.loads(cli("bench", tmp_path / "model.trit", *QUICK, "--peer", "onnxruntime", "--json").out)
+    assert [engine["name"] for engine in result["engines"]] == ["tritlab", "ONNX Runtime float32"]
+    assert "cannot quantize" in result["missing"]["ONNX Runtime int8"]

@@ -9,14 +9,17 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tritlab.bench import cpu
-from tritlab.bench.engines import PEERS, Engine, tritlab_engine
+from tritlab.bench.engines import PEERS, Engine, EngineError, tritlab_engine
 from tritlab.bench.files import PeerFiles
 from tritlab.bench.footprint import footprint
-from tritlab.bench.timing import by_step, interleave, sample_input
-from tritlab.bench.twin import twin_of
+from tritlab.bench.samples import sample_arrays, sample_input
+from tritlab.bench.timing import by_step, interleave
+from tritlab.bench.twin import feed_of
 from tritlab.errors import InputError, unknown
-from tritlab.runtime import Program, backends
+from tritlab.runtime import Program, backends, graph_of
 from tritlab.runtime.program import available_threads
 
 _REST = 0.06  # seconds between turns when pools have threads, which outlasts their spinning
@@ -54,12 +57,14 @@ class Settings:
 
 def compare(program: Program, settings: Settings, on_progress: Callable[[int, int, str], None]) -> dict[str, Any]:
     """Return the measurements, ready for JSON. Times are for one input; a ratio is a time over tritlab's."""
-    graph = program._graph
-    macs = sum(graph.macs(value) for value in range(1, len(graph.types)))
+    graph = graph_of(program)
+    macs = sum(graph.macs(value) for value in range(len(graph.nodes)))
     if not macs:
         raise InputError("this program has no layer to time.")
+    program.run(sample_input(program, 1))  # if it cannot take made-up inputs, its own error tells why
     engines = [tritlab_engine(settings.backend), *(engine for engine in settings.peers if not engine.missing())]
-    total = len(engines) * (len(settings.batches) * len(settings.threads) * settings.rounds + 1)
+    turns_of_each = len(settings.batches) * len(settings.threads) * settings.rounds
+    total = len(engines) * (turns_of_each + 1)
     turns = iter(range(1, total + 1))
 
     def tick(what: str) -> None:
@@ -67,28 +72,39 @@ def compare(program: Program, settings: Settings, on_progress: Callable[[int, in
 
     on_progress(0, total, "preparing the peers")
     with tempfile.TemporaryDirectory(prefix="tritlab-") as folder:
-        own_file = Path(folder, "model.trit")
+        own_file, one_input = Path(folder, "model.trit"), Path(folder, "input.npz")
+        np.savez(one_input, allow_pickle=False, **feed_of(sample_arrays(graph, 1)))
         program.save(own_file)
-        files = PeerFiles(twin_of(graph), sample_input(program, 4), Path(folder)) if len(engines) > 1 else None
+        files = PeerFiles(graph, Path(folder)) if len(engines) > 1 else None
 
         def file_of(engine: Engine, batch: int) -> Path:
             return files.get(engine.file, batch) if files and engine.file != "trit" else own_file
 
         results: list[dict[str, Any]] = []
-        for engine in engines:
+        missing = {engine.name: _advice(engine) for engine in settings.peers if engine.missing()}
+        for engine in list(engines):
             engine.import_package()
-            path = file_of(engine, 1)
+            tick(f"loading {engine.name}")
+            try:
+                path = file_of(engine, 1)
+                needs = footprint(engine, settings.backend, path, one_input)
+            except EngineError as error:
+                if engine is engines[0]:
+                    raise
+                missing[engine.name] = str(error)
+                engines.remove(engine)
+                total -= turns_of_each
+                continue
             facts = {
                 "name": engine.name,
                 "version": metadata.version(engine.package),
                 "file_bytes": path.stat().st_size,
             }
-            results.append({**facts, **footprint(engine, settings.backend, path, program.input_shape), "times": []})
-            tick(f"loading {engine.name}")
+            results.append({**facts, **needs, "times": []})
         for batch in settings.batches:
-            x = sample_input(program, batch)
+            feed = feed_of(sample_arrays(graph, batch))
             calls = {
-                (index, threads): partial(engine.open(file_of(engine, batch), threads), x)
+                (index, threads): partial(engine.open(file_of(engine, batch), threads), feed)
                 for threads in settings.threads
                 for index, engine in enumerate(engines)
             }
@@ -105,7 +121,7 @@ def compare(program: Program, settings: Settings, on_progress: Callable[[int, in
         "macs": macs,
         "weights": graph.weight_count,
         "engines": results,
-        "missing": {engine.name: _advice(engine) for engine in settings.peers if engine.missing()},
+        "missing": missing,
         "steps": [asdict(step) for step in steps],
     }
 

@@ -1,4 +1,4 @@
-"""tritlab and its peers behind one interface: load a file, and get a function from a NumPy batch to its outputs."""
+"""tritlab and its peers behind one interface: load a file, and get a function from NumPy batches to the outputs."""
 
 import json
 import sys
@@ -13,9 +13,16 @@ from typing import Any
 import numpy as np
 import safetensors
 
-from tritlab.runtime import load
+from tritlab.bench.samples import as_given
+from tritlab.errors import Error
+from tritlab.runtime import graph_of, load
 
-Runner = Callable[[np.ndarray], Any]
+#: Its argument is from `twin.feed_of`. A peer's result has each output at its index.
+Runner = Callable[[dict[str, np.ndarray]], Any]
+
+
+class EngineError(Error):
+    """An engine cannot take a network."""
 
 
 @dataclass(frozen=True)
@@ -46,24 +53,27 @@ def tritlab_engine(backend: str | None) -> Engine:
 
 def _tritlab(backend: str | None, path: Path, threads: int) -> Runner:
     program = load(path)
-    return lambda x: program.run(x, threads=threads, backend=backend)
+    graph = graph_of(program)
+    if len(graph.inputs) == 1:
+        return lambda feed: program.run(feed["x"], threads=threads, backend=backend)
+    return lambda feed: program.run(as_given(graph, list(feed.values())), threads=threads, backend=backend)
 
 
 def _pytorch(path: Path, threads: int) -> Runner:
     """Eager, in inference mode and channels last, as PyTorch's tuning guide advises for CPUs."""
     import torch
 
-    from tritlab.bench.torch_twin import forward
+    from tritlab.bench.torch_twin import Network
 
     with safetensors.safe_open(path, framework="pt") as file:
-        nodes = json.loads(file.metadata()["nodes"])
         constants = {name: _channels_last(file.get_tensor(name).clone()) for name in file.keys()}  # noqa: SIM118
+        network = Network(**json.loads(file.metadata()["network"]), constants=constants)
 
-    def run(x: np.ndarray) -> np.ndarray:
+    def run(feed: dict[str, np.ndarray]) -> list[np.ndarray]:
         if torch.get_num_threads() != threads:
             torch.set_num_threads(threads)
         with torch.inference_mode():
-            return forward(nodes, {**constants, "x": _channels_last(torch.from_numpy(x))}).numpy()
+            return [y.numpy() for y in network({name: _channels_last(torch.from_numpy(x)) for name, x in feed.items()})]
 
     return run
 
@@ -82,7 +92,7 @@ def _onnxruntime(path: Path, threads: int) -> Runner:
     options.intra_op_num_threads = threads
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    return lambda x: session.run(None, {"x": x})[0]
+    return lambda feed: session.run(None, feed)
 
 
 def _openvino(path: Path, threads: int, *, precision: str | None = None) -> Runner:
@@ -93,7 +103,9 @@ def _openvino(path: Path, threads: int, *, precision: str | None = None) -> Runn
     if precision:  # left to itself, it computes in 16 bits on processors that can
         settings["INFERENCE_PRECISION_HINT"] = precision
     request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
-    return lambda x: request.infer(x, share_inputs=True, share_outputs=True)[0]
+    if len(request.model_inputs) == 1:  # which spares it a search by name
+        return lambda feed: request.infer(feed["x"], share_inputs=True, share_outputs=True)
+    return lambda feed: request.infer(feed, share_inputs=True, share_outputs=True)
 
 
 PEERS = {

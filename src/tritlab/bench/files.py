@@ -2,22 +2,25 @@
 
 import json
 import logging
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import safetensors.numpy
 
-from tritlab.bench.twin import Twin
+from tritlab.bench.engines import EngineError
+from tritlab.bench.samples import sample_arrays
+from tritlab.bench.twin import feed_of, twin_of
+from tritlab.ir.graph import Graph
+
+_CALIBRATION_INPUTS = 4
 
 
 class PeerFiles:
     """Makes each file once, in a folder that the caller cleans up."""
 
-    def __init__(self, twin: Twin, calibration: np.ndarray, folder: Path) -> None:
-        self._twin = twin
-        self._calibration = calibration
+    def __init__(self, graph: Graph, folder: Path) -> None:
+        self._twin = twin_of(graph)
+        self._calibration = sample_arrays(graph, _CALIBRATION_INPUTS)
         self._folder = folder
 
     def get(self, kind: str, batch: int) -> Path:
@@ -26,29 +29,39 @@ class PeerFiles:
         if path.exists():
             return path
         if kind == "torch":
-            safetensors.numpy.save_file(self._twin.constants, path, {"nodes": json.dumps(self._twin.nodes)})
+            network = {"nodes": self._twin.nodes, "outputs": [port.name for port in self._twin.outputs]}
+            safetensors.numpy.save_file(self._twin.constants, path, {"network": json.dumps(network)})
         elif kind == "float32":
-            path.write_bytes(self._twin.to_onnx(batch).SerializeToString())
-        elif batch == 1:
-            self._quantize(path)
+            self._write_floats(batch, path)
         else:
-            self._rebatch(self.get("int8", 1), batch, path)
+            self._fix_batch(self._quantized(), batch, path)
         return path
 
-    def _quantize(self, path: Path) -> None:
-        """Quantise as ONNX Runtime's guide advises for x86: QDQ, unsigned activations, signed weights by channel."""
+    def _write_floats(self, batch: int | str, path: Path) -> None:
+        from tritlab.bench.onnx_twin import to_onnx
+
+        path.write_bytes(to_onnx(self._twin, batch).SerializeToString())
+
+    def _quantized(self) -> Path:
+        """Quantise as ONNX Runtime's guide advises for x86: QDQ, unsigned activations, signed weights by channel.
+
+        One model serves every batch size, so the preparation must know none that it could fold into a constant.
+        """
         from onnxruntime import quantization
 
-        samples: Iterator[dict[str, np.ndarray]] = ({"x": x[None]} for x in self._calibration)
+        floats, prepared, path = (self._folder / f"{stage}.onnx" for stage in ("floats", "prepared", "quantized"))
+        if path.exists():
+            return path
+        samples = (feed_of([x[None] for x in row]) for row in zip(*self._calibration, strict=True))
 
         class Reader(quantization.CalibrationDataReader):
             def get_next(self) -> Any:
                 return next(samples, None)
 
-        prepared = self._folder / "prepared.onnx"
+        self._write_floats("batch", floats)
         logging.disable(logging.WARNING)  # it logs advice to the root logger
         try:
-            quantization.quant_pre_process(self.get("float32", 1), prepared, skip_symbolic_shape=True)
+            quantization.quant_pre_process(floats, prepared, skip_symbolic_shape=True)
             quantization.quantize_static(
                 prepared,
                 path,
@@ -57,12 +70,16 @@ class PeerFiles:
                 activation_type=quantization.QuantType.QUInt8,
                 weight_type=quantization.QuantType.QInt8,
                 per_channel=True,
+                nodes_to_exclude=sorted(self._twin.in_float),
             )
+        except (AssertionError, ValueError) as error:  # as when a formula gives NaN with the twin's weights
+            raise EngineError(f"ONNX Runtime cannot quantize this network: {error}") from error
         finally:
             logging.disable(logging.NOTSET)
+        return path
 
     @staticmethod
-    def _rebatch(source: Path, batch: int, path: Path) -> None:
+    def _fix_batch(source: Path, batch: int, path: Path) -> None:
         import onnx
 
         model = onnx.load(source)

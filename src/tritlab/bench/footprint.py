@@ -12,16 +12,18 @@ from pathlib import Path
 
 import numpy as np
 
-from tritlab.bench.engines import PEERS, Engine, tritlab_engine
-from tritlab.errors import Error
+from tritlab.bench.engines import PEERS, Engine, EngineError, tritlab_engine
 
 
-def footprint(engine: Engine, backend: str | None, path: Path, input_shape: tuple[int, ...]) -> dict[str, float]:
-    """Return the seconds that loading takes, and the memory that loading and running one input add to the import's."""
-    arguments = json.dumps([engine.name, backend, str(path), input_shape])
+def footprint(engine: Engine, backend: str | None, path: Path, inputs: Path) -> dict[str, float]:
+    """Return the seconds that loading takes, and the memory that loading and running one input add to the import's.
+
+    `inputs` is a NumPy archive of what the engine is fed.
+    """
+    arguments = json.dumps([engine.name, backend, str(path), str(inputs)])
     done = subprocess.run([sys.executable, "-m", __name__, arguments], capture_output=True, text=True, check=False)
     if done.returncode:
-        raise Error(f"{engine.name} failed in a process of its own: {done.stderr.strip()[-500:]}")
+        raise EngineError(f"{engine.name} failed in a process of its own: {' '.join(done.stderr.split())[-500:]}")
     return dict(json.loads(done.stdout.splitlines()[-1]))
 
 
@@ -33,16 +35,17 @@ def peak_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def _measure(name: str, backend: str | None, path: str, input_shape: list[int]) -> dict[str, float]:
+def _measure(name: str, backend: str | None, path: str, inputs: str) -> dict[str, float]:
     engines = [tritlab_engine(backend), *(engine for group in PEERS.values() for engine in group)]
     engine = next(engine for engine in engines if engine.name == name)
     engine.import_package()
-    x = np.ones((1, *input_shape), np.float32)
+    with np.load(inputs) as archive:
+        feed = dict(archive)
     before, start = peak_bytes(), time.perf_counter()
     run = engine.open(Path(path), 1)
     seconds = time.perf_counter() - start
     for _ in range(3):
-        run(x)
+        run(feed)
     return {"load_seconds": seconds, "peak_memory_bytes": peak_bytes() - before}
 
 

@@ -8,8 +8,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from tritlab.ir.steps import schedule
-from tritlab.runtime import Program, _core, backends
+from tritlab.bench.samples import sample_arrays
+from tritlab.runtime import Program, engine_of, graph_of
 
 Key = TypeVar("Key")
 
@@ -25,11 +25,6 @@ class StepTime:
     kernel: str
     macs: int
     seconds: float
-
-
-def sample_input(program: Program, batch: int) -> np.ndarray:
-    """Return a float32 batch of pixel values."""
-    return np.random.default_rng(0).integers(256, size=(batch, *program.input_shape), dtype=np.uint8).astype(np.float32)
 
 
 def time_calls(call: Callable[[], object], seconds: float = _TURN) -> list[float]:
@@ -69,14 +64,8 @@ def latency(program: Program, x: np.ndarray) -> float:
 
 def by_step(program: Program, *, batch: int = 1, threads: int = 1, backend: str | None = None) -> list[StepTime]:
     """Return where a call's time goes."""
-    plan, steps = program._plan(backend or backends()[-1]), schedule(program._graph)
-    x, out = sample_input(program, batch), np.empty((batch, *program.output_shape), np.float32)
+    engine, arrays = engine_of(program), sample_arrays(graph_of(program), batch)
     runs: list[np.ndarray] = []
-
-    def run() -> None:
-        runs.append(np.zeros(len(steps)))
-        _core.run(plan, x, out, threads, runs[-1])
-
-    time_calls(run, 2 * _TURN)
-    seconds = np.median(runs, axis=0) / batch
-    return [StepTime(s.name, k, s.macs, float(t)) for s, k, t in zip(steps, _core.kernels(plan), seconds, strict=True)]
+    time_calls(lambda: runs.append(engine.time_steps(arrays, threads, backend)), 2 * _TURN)
+    steps = zip(engine.plan.steps, engine.facts(backend), np.median(runs, axis=0) / batch, strict=True)
+    return [StepTime(step.name, facts.kernel, step.macs, float(seconds)) for step, facts, seconds in steps]
