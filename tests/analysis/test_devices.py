@@ -8,13 +8,15 @@ from support import graphs
 from tritlab import analyze
 from tritlab.analysis import device, host, kernels
 from tritlab.analysis.budgets import Budgets
-from tritlab.analysis.probes import probes
+from tritlab.analysis.probes import between_layers, probes
 from tritlab.analysis.units import parse_size, parse_time, si
 from tritlab.export.c.footprint import footprint
 from tritlab.ir import ops
 from tritlab.ir.weights import Weights
 from tritlab.ir.window import Window
-from tritlab.runtime import Program, _core, backends
+from tritlab.plan.steps import Kind
+from tritlab.runtime import Program, backends, engine_of, graph_of
+from tritlab.runtime.engine import kernel_table
 
 TOY = """
 version = 1
@@ -138,8 +140,8 @@ def test_fitting_recovers_the_costs_that_made_the_times():
 
 def test_the_probes_reach_every_kernel():
     programs = [Program(graph) for graph in probes(2, 10_000_000)]
-    reached = {name for program in programs for name in _core.kernels(program._plans[None])}
-    assert reached >= set(_core.kernel_table(backends()[-1]))
+    reached = {facts.kernel for program in programs for facts in engine_of(program).facts()}
+    assert reached >= set(kernel_table(backends()[-1]))
 
 
 @pytest.mark.skipif(len(backends()) < 3, reason="needs a vector backend")
@@ -174,7 +176,7 @@ def test_the_host_is_calibrated_once_and_again_if_its_file_is_damaged(monkeypatc
 
 
 def test_a_budget_holds_to_the_byte_and_names_the_layer(program):
-    planned = footprint(program._graph, "uint8")
+    planned = footprint(graph_of(program), "uint8")
     flash, ram = (
         estimated(program, target="cortex-m4", input_type="uint8")[f"{key}_bytes"] for key in ("flash", "ram")
     )
@@ -198,3 +200,12 @@ def test_the_hosts_latency_is_measured(program):
     assert breach.measured
     assert 0 < breach.layer_amount < breach.amount
     assert not Budgets.parse()
+
+
+def test_the_probes_reach_every_kind_of_step():
+    programs = [Program(graph) for graph in (*probes(1, 2_000_000), *between_layers(1, 4000))]
+    steps = [step for program in programs for step in engine_of(program).plan.steps]
+    layers = [step.body for step in steps if step.kind is Kind.LAYER]
+    assert {step.kind for step in steps} == set(Kind)
+    assert any(layer.epilogue for layer in layers)
+    assert any(layer.maps > 1 for layer in layers)

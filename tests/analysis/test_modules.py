@@ -203,11 +203,69 @@ def test_each_pair_of_terms_is_a_sum():
     assert analyze(model, x).macs == by_torch(model, x) > 2 * (256 + 64)
 
 
+class Activated(nn.Conv2d):
+    """Like timm's: it standardises its weight, pads by itself, and has an activation."""
+
+    def forward(self, x):
+        weight = self.weight / self.weight.std()
+        return functional.conv2d(functional.pad(x, [1, -1, 1, -1]), weight, self.bias, 2).relu()
+
+
+QUANTISED = {
+    "transposed in groups": AWKWARD["transposed in groups"],
+    "transposed in one dimension": AWKWARD["transposed in one dimension"],
+    "weight norm": (lambda: nn.utils.parametrizations.weight_norm(nn.Linear(60, 30)), (60,)),
+    "a subclass": (lambda: Activated(8, 8, 3), (8, 6, 6)),
+    "functions of tritlab's own": (
+        lambda: nn.Sequential(nn.Linear(60, 8), nn.SiLU(), nn.LayerNorm(8), nn.Softmax(1)),
+        (60,),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", QUANTISED)
+def test_a_quantised_layer_does_the_work_of_its_float_form(case):
+    build, shape = QUANTISED[case]
+    model, x = nn.Sequential(build()), torch.randn(3, *shape)
+    before, after = analyze(model, x), analyze(tritlab.quantize(model, x, weights="ternary"), x)
+    assert (after.macs, after.parameters, after.uncounted) == (before.macs, before.parameters, [])
+    assert [layer.name for layer in after.layers] == [layer.name for layer in before.layers]
+    assert after.layers[0].comparisons == before.layers[0].comparisons + 8 * x[0].numel()
+    assert after.steps == before.steps + 8 + 1  # the input's quantizer, and the scale
+    assert after.layers[0].weight_bits == 2
+    assert after.layers[0].weight_bytes < before.layers[0].weight_bytes / 3
+
+
+class Tagger(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words, self.head = nn.Embedding(100, 20), nn.Linear(20, 2)
+
+    def forward(self, ids, gain):
+        hidden = self.words(ids) * gain[..., None]
+        return {"tags": self.head(hidden).softmax(-1), "hidden": hidden}
+
+
+def test_a_quantised_embedding_and_its_program_agree():
+    example = {"ids": torch.randint(100, (3, 5)), "gain": torch.rand(3, 5)}
+    model = tritlab.quantize(Tagger(), example, weights="ternary")
+    program = tritlab.compile(model, example)
+    reports = analyze(model, example), analyze(program), analyze(program, example)
+    for report in reports:
+        words = report.layers[0]
+        assert (report.macs, report.uncounted) == (5 * 40, [])
+        assert (words.name, words.macs, words.weight_bits) == ("words", 0, 2)
+        assert words.weight_bytes == 2000 // 5 + 4 * 100
+        assert report.to_dict()["models"][0]["architectural"]["measured"]["engine"] == "tritlab"
+    with pytest.raises(tritlab.Error, match="program of one input, and this one has 2"):
+        analyze(program, example, data=(np.zeros((4, 5), int), np.zeros(4, int)))
+
+
 def test_a_quantised_model_that_does_not_compile_is_still_judged():
     x = torch.randn(4, 8)
-    model = tritlab.quantize(nn.Sequential(nn.Linear(8, 8), nn.GELU(), nn.Linear(8, 2)), x)
+    model = tritlab.quantize(nn.Sequential(nn.Linear(8, 8), Call(lambda m, x: x.sort().values), nn.Linear(8, 2)), x)
     found = analyze(model, x, target="cortex-a72").to_dict()["models"][0]
-    assert "GELU" in found["notes"][0]
+    assert "sort" in found["notes"][0]
     assert found["architectural"]["measured"]["engine"] == "PyTorch"
 
 

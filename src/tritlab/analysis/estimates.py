@@ -8,8 +8,7 @@ from tritlab.analysis.costs import Cost, Count
 from tritlab.analysis.device import Device
 from tritlab.analysis.host import CALL
 from tritlab.export.c import footprint as export
-from tritlab.export.c.memory import tensor_bytes
-from tritlab.runtime import Program
+from tritlab.runtime import Program, graph_of
 
 # What the least firmware adds to an export, as examples/cortex-m links it: newlib's memcpy, memmove and memset, one
 # conversion from double and the start-up code; and the stack of the model's caller.
@@ -52,9 +51,11 @@ class Timing:
 
 def program_footprint(program: Program, input_type: str) -> Footprint:
     """Return what a firmware takes that does nothing but run the C export."""
-    graph = program._graph
+    graph = graph_of(program)
     planned = export.footprint(graph, input_type)
-    ends = graph.types[0].size * (1 if input_type == "uint8" else 4) + tensor_bytes(graph.types[-1])
+    inputs, outputs = [graph.types[value] for value in graph.inputs], [graph.types[y.value] for y in graph.outputs]
+    ends = sum(x.size * (1 if input_type == "uint8" and x.element == "float32" else x.element_bytes) for x in inputs)
+    ends += sum(y.size * y.element_bytes for y in outputs)
     return Footprint(
         planned.constant_bytes + planned.code_bytes + _FIRMWARE_FLASH,
         planned.ram_bytes + ends + export.STACK_BYTES + _FIRMWARE_STACK,
@@ -82,15 +83,12 @@ def program_timing(program: Program, device: Device, input_type: str) -> Timing:
     speed, steps = _speed(device, working_set), []
     for call in calls:
         moved = call.weight_bytes + call.tensor_bytes
-        if costs := device.kernels.get(call.kernel):
-            cycles = sum(costs.get(term, 0) * amount for term, amount in call.terms.items())
-            streamed = call.weight_bytes  # moving the tensors is part of what was fitted
-        else:
-            cycles, streamed = call.operations * getattr(device.cycles, call.arithmetic), moved
-        seconds, bound = _slower(cycles / device.hertz, streamed / speed)
+        # Moving the tensors is part of what was fitted.
+        streamed = moved if call.cycles(device.kernels) is None else call.weight_bytes
+        seconds, bound = _slower(_cycles(call, device) / device.hertz, streamed / speed)
         steps.append(StepTime(call.name, call.arithmetic, call.operations, moved, seconds, bound))
     overhead = device.kernels.get(CALL, {}).get("call", 0) / device.hertz
-    fitted = any(call.kernel in device.kernels for call in calls)
+    fitted = any(call.cycles(device.kernels) is not None for call in calls)
     basis = "the device's costs for tritlab's kernels" if fitted else _ROOFLINE
     return Timing(overhead + sum(step.seconds for step in steps), steps, speed, basis)
 
@@ -108,6 +106,13 @@ def counted_timing(count: Count, device: Device) -> Timing:
         moved = _shipped(layer, layer.moved_bytes)
         steps.append(StepTime(layer.name, kind, operations, moved, *_slower(cycles / device.hertz, moved / speed)))
     return Timing(sum(step.seconds for step in steps), steps, speed, _ROOFLINE)
+
+
+def _cycles(call: kernels.Workload, device: Device) -> float:
+    cycles = call.cycles(device.kernels)
+    if cycles is None:
+        cycles = call.operations * getattr(device.cycles, call.arithmetic)
+    return cycles + (_cycles(call.epilogue, device) if call.epilogue else 0)
 
 
 def _shipped(layer: Cost, size: int) -> int:

@@ -13,7 +13,8 @@ from tritlab.data.features import Features
 from tritlab.data.folders import ImageFiles
 from tritlab.data.split import Split
 from tritlab.errors import InputError
-from tritlab.ir.graph import Preprocessing
+from tritlab.ir.preprocessing import Preprocessing
+from tritlab.runtime import graph_of
 
 _BATCH = 256
 
@@ -46,7 +47,9 @@ class Experience:
         self._given, self._set = None, None
         self._how = Preprocessing()
         if isinstance(subject, ProgramSubject):
-            self._how = subject.program._graph.preprocessing or self._how
+            if (count := len(graph_of(subject.program).inputs)) > 1:
+                raise InputError(f"data can score a program of one input, and this one has {count}.")
+            self._how = graph_of(subject.program).preprocessing or self._how
         if isinstance(data, str | os.PathLike):
             self._set = sets.find(os.fspath(data), self._reading(reading or sets.Reading()))
         else:

@@ -19,13 +19,14 @@ from threadpoolctl import threadpool_limits
 from tritlab import store
 from tritlab.analysis import device, kernels
 from tritlab.analysis.device import Device
-from tritlab.analysis.probes import probes, stairs, streaming
+from tritlab.analysis.probes import between_layers, probes, streaming
 from tritlab.analysis.units import parse_size
 from tritlab.bench import cpu
-from tritlab.bench.timing import sample_input
+from tritlab.bench.samples import sample_arrays, sample_input
 from tritlab.data.downloads import cache_folder
 from tritlab.errors import Error
-from tritlab.runtime import Program, _core, backends
+from tritlab.runtime import Program, backends, engine_of, graph_of
+from tritlab.runtime.engine import core_file
 
 CALL = "python"  # the entry among a device's kernels for what `Program.run` takes besides its steps
 # Kernels are fitted on weights that a near cache holds. Farther memories are timed on weights of the second size.
@@ -33,10 +34,10 @@ _NEAR_BYTES, _FAR_BYTES = 256 << 10, 4 << 20
 _ROUNDS, _MOST_MACS = 7, 60_000_000
 _PASSES, _RUNS = 5, 2
 _FAR_RUNS = 40  # a far cache takes about ten to settle
-_VECTOR_BYTES = {"avx2": 32, "avx512": 64, "avx512vpopcnt": 64}
 _ASSUMED_CACHES = {"L1": 32 << 10, "L2": 1 << 20}
 _LARGEST_ARRAY, _PIECE = 256 << 20, 1 << 20
 _BRANCH_NANOSECONDS = 4.0
+_LEAST_SHARE = 0.2  # of a layer's time that is its own, where its epilogue is estimated at nearly all
 
 
 def find(target: store.StrPath) -> Device:
@@ -64,27 +65,30 @@ def recalibrate() -> Device:
 
 def calibrate(rounds: int, most_macs: int) -> Device:
     """Return this machine at a nominal 1000 MHz, so that a cycle is a nanosecond."""
-    vector_bytes = _VECTOR_BYTES.get(backends()[-1], 16)
-    programs = [Program(graph) for graph in (*probes(rounds, most_macs), *stairs())]
+    programs = [Program(graph) for graph in (*probes(rounds, most_macs), *between_layers(rounds, most_macs // 600))]
     # A busy moment of the machine spoils one pass over a probe, but hardly most.
     far, passes, streams = Program(streaming(_FAR_BYTES)), [], []
     for _ in range(_PASSES):
         passes.append([_step_nanoseconds(program) for program in programs])
         streams.append(_nanoseconds(partial(far.run, sample_input(far, 1), threads=1), _FAR_RUNS))
     with threadpool_limits(1):
-        memory = _memories(far._graph.weight_count / statistics.median(streams))
+        memory = _memories(graph_of(far).weight_count / statistics.median(streams))
         square = np.ones((256, 256), np.float32)
         product = _nanoseconds(partial(np.matmul, square, square)) / 256**3
     timed: dict[str, list[tuple[kernels.Workload, float]]] = defaultdict(list)
     rates: dict[str, list[float]] = defaultdict(list)
     for program, *times in zip(programs, *passes, strict=True):
-        for call, took in zip(kernels.on_vectors(program, vector_bytes), np.median(times, axis=0).clip(1), strict=True):
+        calls = kernels.on_vectors(program, kernels.VECTOR_BYTES)
+        for call, took in zip(calls, np.median(times, axis=0).clip(1), strict=True):
             if call.weight_bytes <= _NEAR_BYTES:
                 timed[call.kernel].append((call, took))
             rates[call.arithmetic].append(took / call.operations)
     costs: dict[str, dict[device.Term, float]] = {CALL: {"call": _rounded(_overhead(programs[0]))}}
-    for samples in timed.values():  # in relative errors the shortest calls, which are the noisiest, would decide
-        costs |= kernels.fit([[call] for call, _ in samples], [took for _, took in samples], power=0.5)
+    # An epilogue cannot be timed apart from its layer. It runs the code of a pointwise step, which is fitted first.
+    for samples in sorted(timed.values(), key=lambda samples: samples[0][0].arithmetic != "other"):
+        own = [_without_epilogue(call, took, costs) for call, took in samples]
+        # In relative errors the shortest calls, which are the noisiest, would decide.
+        costs |= kernels.fit([[call] for call, _ in samples], own, power=0.5)
 
     cycles = {kind: _rounded(min(each)) for kind, each in rates.items()}
     timing = f"timed on {date.today()}"
@@ -92,7 +96,7 @@ def calibrate(rounds: int, most_macs: int) -> Device:
         "version": device.VERSION,
         "name": f"{cpu.describe()['name']}, {backends()[-1]}",
         "megahertz": 1000,
-        "vector_bytes": vector_bytes,
+        "vector_bytes": kernels.VECTOR_BYTES,
         "memory": memory,
         "cycles": cycles | {"float": _rounded(product), "branch": _BRANCH_NANOSECONDS},
         "kernels": costs,
@@ -107,9 +111,14 @@ def calibrate(rounds: int, most_macs: int) -> Device:
 
 
 def _cache_path() -> Path:
-    parts = [Path(file).read_bytes() for file in (_core.__file__, __file__, kernels.__file__)]
+    parts = [Path(file).read_bytes() for file in (core_file(), __file__, kernels.__file__)]
     digest = hashlib.sha256(b"".join(parts) + repr((cpu.describe(), backends())).encode()).hexdigest()
     return cache_folder() / f"host-{digest[:12]}.toml"
+
+
+def _without_epilogue(call: kernels.Workload, took: float, costs: kernels.Costs) -> float:
+    epilogue = call.epilogue.cycles(costs) if call.epilogue else None
+    return max(took - (epilogue or 0), _LEAST_SHARE * took)
 
 
 def _rounded(value: float) -> float:
@@ -117,11 +126,8 @@ def _rounded(value: float) -> float:
 
 
 def _step_nanoseconds(program: Program) -> np.ndarray:
-    plan = program._plans[None]
-    x, out = sample_input(program, 1), np.empty((1, *program.output_shape), np.float32)
-    seconds = np.zeros((1 + _RUNS, len(_core.kernels(plan))))
-    for row in seconds:
-        _core.run(plan, x, out, 1, row)
+    arrays = sample_arrays(graph_of(program), 1)
+    seconds = [engine_of(program).time_steps(arrays, threads=1) for _ in range(1 + _RUNS)]
     return 1e9 * np.median(seconds[1:], axis=0)
 
 

@@ -1,27 +1,32 @@
-"""A program as calls of the runtime's kernels, each with the amounts that its time is linear in."""
+"""A program as calls of the runtime's kernels, each with the amounts that its time is linear in.
+
+The names of kernels and terms are those of a device's file, which outlives any one release's steps.
+"""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from tritlab.analysis.counters.programs import arithmetic
 from tritlab.analysis.device import Term
-from tritlab.export.c import layers as device_layers
-from tritlab.export.c.memory import tensor_bytes
-from tritlab.export.c.plan import DeviceStep, plan
-from tritlab.ir import ops
-from tritlab.ir.steps import INPUT, Step, schedule
-from tritlab.ir.types import Levels, TensorType
-from tritlab.runtime import Program, _core
+from tritlab.export.c.layers import LANES, DeviceLayer
+from tritlab.export.c.plan import plan
+from tritlab.export.c.table import Table
+from tritlab.ir.ops import UnknownOperationError
+from tritlab.ir.primitives import PRIMITIVES
+from tritlab.plan import steps
+from tritlab.plan.steps import Body, Step
+from tritlab.runtime import Program, backends, engine_of, graph_of
+from tritlab.runtime.engine import Facts
 
-# The bytes of a vector that one output channel takes. A layer's channels are padded to whole vectors.
-_LANE_BYTES = {"t2t2_lookup": 1, "b1b1_lookup": 1, "u8i8_quads16": 2, "u8i8_quads32": 2, "f32_strips": 2}
-_LANE_BYTES |= {"t2t2_planes": 4, "b1b1_planes": 4, "u8i8_depthwise": 2, "f32_depthwise": 4}
-# The bits of memory that a weight takes, where that is not a byte, or a float on float inputs.
-_WEIGHT_BITS = {"b1b1_lookup": 1, "t2t2_lookup": 2, "u8i8_quads16": 2, "u8i8_quads32": 2, "f32_strips": 2}
-_WEIGHT_BITS |= {"b1b1_planes": 1, "t2t2_planes": 2, "u8i8_depthwise": 16}
+Costs = Mapping[str, Mapping[Term, float]]
+
+#: The width of this processor's vectors.
+VECTOR_BYTES = {"avx2": 32, "avx512": 64, "avx512vpopcnt": 64}.get(backends()[-1], 16)
+
 _PAIRS_BLOCK = 32
 
 
@@ -41,56 +46,32 @@ class Workload:
     operations: int
     weight_bytes: int
     tensor_bytes: int
+    stand_in: str = ""  # a kernel with like loops, whose costs serve on a device that has none for this one
+    epilogue: "Workload | None" = None  # of a layer. Its tensors are among the layer's
+
+    def cycles(self, costs: Costs) -> float | None:
+        """Return its time without the epilogue's, or None if there are no costs for it."""
+        own = costs.get(self.kernel) or costs.get(self.stand_in)
+        return sum(own.get(term, 0) * amount for term, amount in self.terms.items()) if own else None
 
 
 def on_vectors(program: Program, vector_bytes: int) -> list[Workload]:
     """Return the calls on a processor with vectors. Kernels are chosen, and layers merged, as on this one."""
-    workloads, ready = [], program._plans[None]
-    for step, name, product in zip(schedule(program._graph), _core.kernels(ready), _core.products(ready), strict=True):
-        op = step.operations[0] if step.operations else None
-        if not isinstance(op, ops.Conv | ops.Dense):
-            workloads.append(_other(step, vector_bytes))
-            continue
-        kernel, levels = name.rpartition("_")[0], op.weights.levels
-        pixels, groups, outputs, depth, tile_rows, banded = product
-        channels = groups * _rounded_up(outputs, vector_bytes // _LANE_BYTES.get(kernel, vector_bytes))
-        height, width = step.fields["window"][:2]
-        # The probes' lone rows all have one run, so a fit could not tell its cost from the call's.
-        runs = 0 if pixels == 1 else height if banded else height * width
-        terms = _layer_terms(pixels, pixels, channels, groups, depth, runs, step.result)
-        terms["weights"] = channels * depth * math.ceil(pixels / tile_rows)
-        if banded and kernel.startswith(("t2t2", "b1b1")):  # these encode each input once, and copy no window's rows
-            terms["reads"], terms["pixels"] = step.source.size, 0
-        if "quads" in kernel or "strips" in kernel:  # these keep ternary weights packed, and others as they are
-            kernel += "" if levels and levels.peak == 1 else "_unpacked"
-        stored = channels * depth * _WEIGHT_BITS.get(kernel, 32 if kernel.startswith("f32") else 8) // 8
-        workloads.append(_layer(step, kernel + "_row" * (pixels == 1), terms, levels, stored))
-    return workloads
+    engine = engine_of(program)
+    return [
+        _host_layer(step, step.body, facts, vector_bytes)
+        if isinstance(step.body, steps.LayerStep)
+        else _other(step.name, step.body, vector_bytes)
+        for step, facts in zip(engine.plan.steps, engine.facts(), strict=True)
+    ]
 
 
 def on_microcontroller(program: Program, input_type: str) -> list[Workload]:
     """Return the calls of the C export."""
-    workloads = []
-    for step in plan(program._graph, input_type).steps:
-        if not step.macs:
-            workloads.append(_other(step, 1))
-            continue
-        given = step.fields
-        pixels, taps = given["rows"] * given["columns"], given["pool_height"] * given["pool_width"]
-        kept = step.result.size // step.result.channels
-        tiles = math.ceil(kept / (device_layers.LANES // taps)) if step.kind in ("pairs", "halves") else pixels
-        padded = tiles * device_layers.LANES if step.kind in ("pairs", "halves") else kept * taps
-        channels = given["groups"] * _rounded_up(given["outputs"], device_layers.LANES if step.kind == "lanes" else 1)
-        height = given["window"].size[0]
-        terms = _layer_terms(padded, kept, channels, given["groups"], given["depth"], height, step.result)
-        terms["weights"] = padded * channels  # here, the sums before pooling
-        if step.kind == "pairs":  # it builds its tables anew for each block of channels
-            terms["tables"] = terms["reads"] * math.ceil(given["outputs"] / _PAIRS_BLOCK)
-        levels = given["weight_levels"] if isinstance(given["weight_levels"], Levels) else None
-        kernel = step.kind + "_bytes" * (step.kind == "lanes" and arithmetic(levels, step.source.levels) == "int8")
-        kernel += "_unpacked" * (step.kind == "floats" and levels is None)
-        workloads.append(_layer(step, kernel, terms, levels, given["weights"].nbytes))
-    return workloads
+    return [
+        _device_layer(step, step.body) if isinstance(step.body, DeviceLayer) else _other(step.name, step.body, 1)
+        for step in plan(graph_of(program), input_type).steps
+    ]
 
 
 def fit(
@@ -122,49 +103,163 @@ def _rounded_up(count: int, unit: int) -> int:
     return -(-count // unit) * unit
 
 
+def _moved(body: Body) -> int:
+    """Return the bytes of the tensors that a step reads and writes. Sums reach an epilogue while in cache."""
+    buffers = dict.fromkeys([*body.reads(), *body.writes()])
+    return sum(buffer.bytes for buffer in buffers if buffer.constant is None and buffer.port != steps.SUMS)
+
+
 def _layer_terms(
-    pixels: int, written: int, channels: int, groups: int, depth: int, runs: int, result: TensorType
+    pixels: int, written: int, channels: int, groups: int, depth: int, runs: int, result: steps.Map
 ) -> dict[Term, float]:
+    levels = result.levels.as_levels()
     return {
         "call": 1,
         "products": pixels * channels * depth,
         "reads": pixels * groups * depth,
         "writes": written * channels,
-        "thresholds": written * channels * (result.levels.count - 1 if result.levels else 0),
+        "thresholds": written * channels * (levels.count - 1 if levels else 0),
         "pixels": pixels * groups * runs,
     }
 
 
-def _layer(
-    step: Step | DeviceStep, kernel: str, terms: dict[Term, float], weights: Levels | None, stored: int
-) -> Workload:
-    moved = tensor_bytes(step.source) + tensor_bytes(step.result)
-    return Workload(step.name, kernel, terms, arithmetic(weights, step.source.levels), step.macs, stored, moved)
+def _host_layer(step: Step, layer: steps.LayerStep, facts: Facts, vector_bytes: int) -> Workload:
+    lanes = 1 if facts.lanes == 1 else facts.lanes * vector_bytes // VECTOR_BYTES
+    pixels, channels = facts.rows, facts.groups * _rounded_up(facts.outputs, lanes)
+    taps, weights = layer.window.height * layer.window.width, layer.op.weights.levels
+    # The probes' lone rows all have one run, so a fit could not tell its cost from the call's.
+    runs = 0 if pixels == 1 or facts.encodes else layer.window.height if facts.banded else taps
+    terms = _layer_terms(pixels, pixels, channels, facts.groups, facts.depth, runs, layer.output)
+    terms["weights"] = channels * facts.depth * math.ceil(pixels / facts.tile_rows)
+    if facts.encodes:
+        terms["reads"] = layer.source.size
+    # Ternary weights stay packed, and so have costs of their own, unless each lane has its own input.
+    is_depthwise = facts.groups < layer.groups and facts.depth == taps
+    packing = "" if is_depthwise or (weights and weights.peak == 1) else "_unpacked"
+    family = facts.kernel.removesuffix(f"_{backends()[-1]}")
+    shape = "_row" if pixels == 1 else ""
+    epilogue = _other(step.name, layer.epilogue, vector_bytes) if layer.epilogue else None
+    return Workload(
+        step.name,
+        family + packing + shape,
+        terms,
+        arithmetic(weights, layer.input.levels.as_levels()),
+        step.macs,
+        channels * facts.depth * facts.weight_bits // 8,
+        _moved(layer),
+        stand_in=family + shape,
+        epilogue=epilogue and replace(epilogue, terms={**epilogue.terms, "call": 0}, tensor_bytes=0),
+    )
 
 
-def _other(step: Step | DeviceStep, vector_bytes: int) -> Workload:
-    source, result, kernel = step.source, step.result, step.kind
-    pixels, operations = result.size // result.channels, result.size
-    terms: dict[Term, float] = {"call": 1, "writes": result.size}
-    if kernel == "chain":
-        links = [link[0].lower().removeprefix("tl_") for link in step.fields.get("links", ())]
-        terms["products"], terms["weights"] = len(links) * result.size, links.count("divide") * result.size
-        terms["reads"], terms["thresholds"] = (result.size * bool(side.levels) for side in (source, result))
-        # Only inputs of one or three channels are interleaved by vectors.
-        terms["pixels"] = result.size * (step.reads[0] == INPUT and source.channels not in (1, 3))
-        operations *= len(links) + 1
-    elif kernel == "pool":
-        window = step.fields["window"]
-        taps = math.prod(window[:2] if isinstance(window, tuple) else window.size)
-        kernel += "" if source.levels else "_floats"
-        terms["products"] = pixels * taps * math.ceil(tensor_bytes(result) / pixels / vector_bytes)
-        terms["pixels"], operations = pixels * taps, result.size * taps
-    elif kernel == "average":
-        terms["reads"], terms["pixels"], operations = source.size, source.size // source.channels, source.size
-    elif kernel == "transpose":
-        kernel += "_flat" * (pixels == 1 or source.channels == 1)
-    elif kernel in ("select", "concat"):
-        terms["pixels"] = step.units if isinstance(step, DeviceStep) else step.fields["slices"]
-        terms["pixels"] *= len(step.fields.get("indices", [0]))
-    moved = len(step.reads) * tensor_bytes(source) + tensor_bytes(result)
-    return Workload(step.name, kernel, terms, "other", operations, 0, moved)
+def _device_layer(step: Step, layer: DeviceLayer) -> Workload:
+    kept, taps, kernel = layer.output.pixels, layer.pool_height * layer.pool_width, layer.kernel
+    padded = math.ceil(kept / layer.tile) * (LANES if kernel in ("pairs", "halves") else taps)
+    channels = layer.groups * _rounded_up(layer.outputs, LANES if kernel == "lanes" else 1)
+    terms = _layer_terms(padded, kept, channels, layer.groups, layer.depth, layer.window.height, layer.output)
+    terms["weights"] = padded * channels  # here, the sums before pooling
+    if kernel == "pairs":  # it builds its tables anew for each block of channels
+        terms["tables"] = terms["reads"] * math.ceil(layer.outputs / _PAIRS_BLOCK)
+    weights = layer.weight_levels.as_levels()
+    kind = arithmetic(weights, layer.input.levels.as_levels())
+    if kernel == "lanes" and kind == "int8":
+        kernel += "_bytes"
+    elif weights is None:
+        kernel += "_unpacked"
+    terms = {term: layer.maps * amount for term, amount in terms.items()}
+    return Workload(step.name, kernel, terms, kind, step.macs, layer.weights.nbytes, _moved(layer))
+
+
+def _other(name: str, body: Body, vector_bytes: int) -> Workload:
+    if type(body) not in _OTHERS:
+        raise UnknownOperationError(f"the cost model does not know the step {type(body).__name__}.")
+    return replace(_OTHERS[type(body)](body, vector_bytes), name=name)
+
+
+def _call(body: Body, kernel: str, operations: float, terms: Mapping[Term, float], stand_in: str = "") -> Workload:
+    written = sum(buffer.size for buffer in body.writes())
+    terms = {"call": 1, "writes": written, **terms}
+    return Workload("", kernel, terms, "other", round(operations), 0, _moved(body), stand_in)
+
+
+def _pointwise(step: steps.PointwiseStep, _: int) -> Workload:
+    loaded = [source for source in step.sources if source.target >= 0]
+    # Vectors gather runs, repeats, and three planes of colour.
+    strided = sum(source.axes[-1].stride not in (0, 1) and source.axes[-1].side != 3 for source in loaded)
+    pieces = math.ceil(step.size / max(step.piece, step.row)) * math.ceil(step.row / step.piece)
+    terms: dict[Term, float] = {
+        "products": step.size * step.instructions,
+        # The work of slow primitives beyond an addition's, as so many divisions.
+        "weights": step.size * (step.work - step.instructions) / (PRIMITIVES["divide"].cost - 1),
+        "reads": step.size * len(loaded),
+        "pixels": step.size * strided,
+        "thresholds": step.size * sum(buffer.type != steps.Type.FLOAT32 for buffer in step.writes()),
+        "tables": pieces * (len(step.sources) + step.instructions + len(step.results)),  # the loops that it starts
+    }
+    return _call(step, "chain", step.size * (step.work + 1), terms)
+
+
+def _table(step: Table, _: int) -> Workload:
+    return _call(step, "table", step.result.size, {})
+
+
+def _pool(step: steps.PoolStep, vector_bytes: int) -> Workload:
+    taps = step.window.height * step.window.width
+    pixels = taps * step.result.size // step.output.channels
+    terms: dict[Term, float] = {
+        "products": pixels * math.ceil(step.output.pixel_bytes / vector_bytes),
+        "pixels": pixels,
+    }
+    return _call(step, "pool" if step.input.levels.spacing else "pool_floats", step.result.size * taps, terms)
+
+
+def _average(step: steps.AverageStep, _: int) -> Workload:
+    spans = np.diff(step.bounds).ravel().tolist()
+    pixels = (
+        sum(spans[: step.output.height]) * sum(spans[step.output.height :]) * (step.result.size // step.output.size)
+    )
+    reads = pixels * step.input.channels
+    return _call(step, "average", reads, {"reads": reads, "pixels": pixels})
+
+
+def _reduce(step: steps.ReduceStep, _: int) -> Workload:
+    size = step.source.size
+    terms: dict[Term, float] = {
+        "reads": size,
+        "thresholds": 0 if step.reduction == steps.Reduction.REDUCE_SUM else size,
+        "pixels": step.result.size if step.inner == 1 else size // step.inner,  # the runs in memory
+        "products": size if step.inner == 1 else 0,  # the elements of runs that end in one result
+    }
+    return _call(step, "reduce", size, terms, stand_in="average")
+
+
+def _copy(step: steps.CopyStep, _: int) -> Workload:
+    size, last = math.prod(axis.side for axis in step.axes), step.axes[-1]
+    in_runs = (last.from_, last.to) == (1, 1) and step.indexed != len(step.axes) - 1
+    terms: dict[Term, float] = {"writes": size, "pixels": size // last.side if in_runs else size}
+    if step.indexed < 0 and not in_runs:
+        kernel, terms["pixels"] = "transpose", size // last.side
+    elif size < step.result.size:
+        kernel, terms["call"] = "concat", size / step.result.size  # its parts make one call together
+    else:
+        kernel = "transpose_flat" if in_runs and size == last.side else "select"
+    moved = 2 * size * step.result.bytes // step.result.size
+    return replace(_call(step, kernel, size, terms, stand_in="transpose"), tensor_bytes=moved)
+
+
+def _embedding(step: steps.EmbeddingStep, _: int) -> Workload:
+    size = step.result.size
+    terms: dict[Term, float] = {"pixels": step.source.size, "weights": size if step.digits else 0}
+    read = -(-step.weights.nbytes * min(step.source.size, step.rows) // step.rows)
+    return replace(_call(step, "embedding", size, terms, stand_in="select"), weight_bytes=read)
+
+
+_OTHERS: dict[type[Body], Callable[[Any, int], Workload]] = {
+    steps.PointwiseStep: _pointwise,
+    Table: _table,
+    steps.PoolStep: _pool,
+    steps.AverageStep: _average,
+    steps.ReduceStep: _reduce,
+    steps.CopyStep: _copy,
+    steps.EmbeddingStep: _embedding,
+}

@@ -1,13 +1,18 @@
-"""Random programs of one layer and its surroundings, which reach every kernel. Devices are fitted to these."""
+"""Random programs of one layer and its surroundings, or of none, which reach every kernel.
+
+Devices are fitted to these. Each takes one input of pixel values, and has one output of floats.
+"""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from tritlab.ir import ops
-from tritlab.ir.graph import Graph, Node
-from tritlab.ir.types import Levels, TensorType
+from tritlab.ir.builder import Builder, Value, apply, concatenate, constant, pointwise
+from tritlab.ir.expression import Term
+from tritlab.ir.graph import Graph
+from tritlab.ir.types import Levels
 from tritlab.ir.weights import Weights
 from tritlab.ir.window import Window
 
@@ -36,43 +41,55 @@ def probes(rounds: int, most_macs: int, seed: int = 0) -> Iterator[Graph]:
                 yield _Probe(random, form, weights, inputs, most_macs // slowness).graph
 
 
-def stairs() -> Iterator[Graph]:
-    """Yield stairs within a program. The other probes have one only at the input, where reading that hides its cost."""
-    there_and_back: list[ops.Op] = [ops.Quantize(1.0, _TERNARY), ops.Cast()]
-    for channels in 4, 16, 64:
-        for side in 8, 16, 32:
-            nodes = (Node(op, (index,), type(op).__name__) for index, op in enumerate(there_and_back * 5))
-            yield Graph((channels, side, side), tuple(nodes))
+def between_layers(rounds: int, most_elements: int, seed: int = 0) -> Iterator[Graph]:
+    """Yield each kind of step that is no layer, `rounds` times in two sizes. Beside a layer, its cost would be lost."""
+    random = np.random.default_rng(seed)
+    for _ in range(2 * rounds):
+        for form in _STEPS:
+            channels = _count(random, 4, 128)
+            side = _count(random, 2, max(2, math.isqrt(most_elements // channels)))
+            builder = Builder()
+            yield builder.graph(form(random, builder.input((channels, side, side))))
 
 
 def streaming(size: int) -> Graph:
     """Return a dense layer of about `size` weights, each a byte that is read once and needs no unpacking."""
     shape = max(128, size // 4096), 4096
     weights = Weights.pack(np.ones(shape, np.int8), _INT4)
-    nodes = Node(ops.Quantize(1.0, _NIBBLE), (0,), "Quantize"), Node(ops.Dense(weights=weights), (1,), "Dense")
-    return Graph(shape[1:], nodes)
+    builder = Builder()
+    x = apply(ops.Quantize(1.0, _NIBBLE), builder.input(shape[1:]))
+    return builder.graph(apply(ops.Dense(weights=weights), x))
+
+
+def _count(random: np.random.Generator, low: int, high: int) -> int:
+    """Return a number that is uniform in its logarithm and, if it is large, a multiple of 8."""
+    count = round(math.exp(random.uniform(math.log(low), math.log(high))))
+    return count if count < 24 else count // 8 * 8
+
+
+def _by_channel(x: Value, first: float) -> Value:
+    """Return a constant for each channel. Equal ones would become a literal."""
+    return constant(np.linspace(first, first + 1, x.shape[1]).reshape(-1, *[1] * (x.rank - 2)))
 
 
 class _Probe:
     def __init__(
         self, random: np.random.Generator, form: str, weights: Levels | None, inputs: Levels | None, most_macs: int
     ) -> None:
-        self._random, self._nodes = random, list[Node]()
+        self._random, builder = random, Builder()
         channels, outputs, side, size = self._sizes(form, most_macs)
-        self._types = [TensorType((channels,) if form == "dense" else (channels, side, side))]
+        x = builder.input((channels,) if form == "dense" else (channels, side, side))
+        if form != "dense" and side % 2 == 0 and self._chance(0.15):  # two maps to an input
+            x = x.reshape((2, channels, side // 2, side))
         if inputs:
-            self._add(ops.Quantize(1.0, inputs))
-        self._layer(form, outputs, size, weights, inputs)
+            x = apply(ops.Quantize(1.0, inputs), x)
+        x = apply(self._layer(form, (outputs, channels), size, weights, inputs), x)
         if form != "dense":
-            self._pool()
+            x = self._pool(x)
             if self._chance(0.5):  # with one row left, the layer is nearly all of the whole probe's time
-                self._add(ops.Select(1, np.zeros(1, np.int32)))
-        if self._types[-1].levels:
-            self._add(ops.Cast())
-        self._pointwise()
-        if form != "dense":
-            self._end()
-        self.graph = Graph(self._types[0].shape, tuple(self._nodes))
+                x = x.take(2, [0])
+        x = self._pointwise(x.to("float32"))
+        self.graph = builder.graph(x.reshape((1, x.shape[0] * x.shape[1], *x.shape[2:])))
 
     def _sizes(self, form: str, most_macs: int) -> tuple[int, int, int, int]:
         """Return the input's channels, the output's, the input's side and the window's."""
@@ -94,19 +111,15 @@ class _Probe:
                 return channels, outputs, side, size
 
     def _count(self, low: int, high: int) -> int:
-        """Return a number that is uniform in its logarithm and, if it is large, a multiple of 8."""
-        count = round(math.exp(self._random.uniform(math.log(low), math.log(high))))
-        return count if count < 24 else count // 8 * 8
+        return _count(self._random, low, high)
 
     def _chance(self, share: float) -> bool:
         return bool(self._random.random() < share)
 
-    def _add(self, op: ops.Op, *others: int) -> None:
-        self._nodes.append(Node(op, (len(self._nodes), *others), type(op).__name__))
-        self._types.append(self._nodes[-1].output(self._types))
-
-    def _layer(self, form: str, outputs: int, size: int, levels: Levels | None, inputs: Levels | None) -> None:
-        channels = self._types[-1].channels
+    def _layer(
+        self, form: str, widths: tuple[int, int], size: int, levels: Levels | None, inputs: Levels | None
+    ) -> ops.Layer:
+        outputs, channels = widths
         groups = channels if form == "depthwise" else 1
         shape = (outputs, channels) if form == "dense" else (outputs, channels // groups, size, size)
         if levels:
@@ -118,35 +131,94 @@ class _Probe:
         after = None if not inputs or self._chance(0.3) else _NIBBLE if levels is _INT4 else _TERNARY
         thresholds = np.tile(np.arange(after.count - 1, dtype=np.int32), (outputs, 1)) if after else None
         if form == "dense":
-            self._add(ops.Dense(weights=weights, thresholds=thresholds, levels=after))
-        else:
-            stride = 1 + self._chance(0.2)
-            window = Window((size, size), (stride, stride), padding=(size // 2,) * 4)
-            self._add(ops.Conv(weights=weights, thresholds=thresholds, levels=after, window=window, groups=groups))
+            return ops.Dense(weights=weights, thresholds=thresholds, levels=after)
+        stride = 1 + self._chance(0.2)
+        window = Window((size, size), (stride, stride), padding=(size // 2,) * 4)
+        return ops.Conv(weights=weights, thresholds=thresholds, levels=after, window=window, groups=groups)
 
-    def _pool(self) -> None:
+    def _pool(self, x: Value) -> Value:
         size = 2 + self._chance(0.4)
-        if self._chance(0.4) and self._types[-1].shape[1] >= size:
-            self._add(ops.MaxPool(Window((size, size), (2, 2))))
+        return apply(ops.MaxPool(Window((size, size), (2, 2))), x) if self._chance(0.4) and x.shape[2] >= size else x
 
-    def _pointwise(self) -> None:
-        start, ones = len(self._nodes), np.ones(self._types[-1].channels, np.float32)
-        for op in ops.Affine(ones * 2, ones), ops.Clamp(0.0, 6.0), ops.Affine(ones, ones), ops.Divide(ones * 3):
-            if self._chance(0.4):
-                self._add(op)
-        if self._chance(0.3):
-            self._add(ops.Add(), start)
+    def _pointwise(self, start: Value) -> Value:
+        links: list[Callable[[Value], Value]] = [
+            lambda x: x * _by_channel(x, 2) + _by_channel(x, 1),
+            lambda x: x.at_least(0.0).at_most(6.0),
+            lambda x: x / _by_channel(x, 3),
+            lambda x: x + start,
+        ]
+        x = start
+        for link in links:
+            x = link(x) if self._chance(0.4) else x
+        return x
 
-    def _end(self) -> None:
-        _, height, side = self._types[-1].shape
-        choice = self._random.random()
-        if height < side:
-            return
-        if choice < 0.6:
-            size = int(self._random.choice([2, side])) if side > 1 else 1
-            spans = np.array([(at, at + size) for at in range(0, side - size + 1, size)], np.int32)
-            self._add(ops.AveragePool(spans, spans, np.full((len(spans),) * 2, size**2, np.float32)))
-        elif choice < 0.8:
-            self._add(ops.Concat(0), len(self._nodes))
-        elif choice < 0.9:
-            self._add(ops.Select(2, np.arange(-1, side, dtype=np.int32)))
+
+def _requantized(_: np.random.Generator, x: Value) -> Value:
+    for _turn in range(4):
+        x = apply(ops.Quantize(1.0, _TERNARY), x).to("float32")
+    return x
+
+
+def _expression(random: np.random.Generator, x: Value) -> Value:
+    """A run of additions, products and comparisons, as long as an activation function's, with some divisions."""
+    length, divisions = _count(random, 1, 24), int(random.integers(3))
+
+    def function(x: Term, gain: Term) -> Term:
+        y = x * gain
+        for index in range(length):
+            y = (y * 0.5 + x, y.at_most(100.0), y - x)[index % 3]
+        for _ in range(divisions):
+            y = y / (x + 1)
+        return y
+
+    x = _channels_last(x) if random.random() < 0.5 else x
+    return pointwise(function, x, _by_channel(x, 1))
+
+
+def _channels_last(x: Value) -> Value:
+    """Return the values as a layer would leave them in memory."""
+    return apply(ops.MaxPool(Window((1, 1))), x)
+
+
+def _pooled(random: np.random.Generator, x: Value) -> Value:
+    size = min(x.shape[2], int(random.integers(2, 4)))
+    x = apply(ops.Quantize(64.0, _TERNARY), x) if random.random() < 0.5 else x
+    return apply(ops.MaxPool(Window((size, size), (int(random.integers(1, 3)),) * 2)), x).to("float32")
+
+
+def _averaged(random: np.random.Generator, x: Value) -> Value:
+    size = int(random.choice([2, x.shape[2]]))
+    spans = np.array([(at, at + size) for at in range(0, x.shape[2] - size + 1, size)], np.int32)
+    return apply(ops.AveragePool(spans, spans, np.full((len(spans),) * 2, size**2, np.float32)), x)
+
+
+def _reduced(kind: str) -> Callable[[np.random.Generator, Value], Value]:
+    def form(random: np.random.Generator, x: Value) -> Value:
+        x = x.reshape((1, x.shape[1], x.shape[2] * x.shape[3]))
+        reduced = apply(ops.Reduce(kind, int(random.integers(1, 3))), x)
+        return x - reduced if random.random() < 0.3 else reduced
+
+    return form
+
+
+def _embedded(random: np.random.Generator, x: Value) -> Value:
+    table = np.ones((256, x.shape[1]), np.int8)
+    weights = Weights.pack(table, [_TERNARY, _INT4, None][random.integers(3)])
+    return apply(ops.Embedding(weights=weights), x.take(1, [0]).to("int32"))
+
+
+def _concatenated(random: np.random.Generator, x: Value) -> Value:
+    return concatenate([x] * int(random.integers(2, 4)), int(random.integers(1, 4)))
+
+
+def _padded(random: np.random.Generator, x: Value) -> Value:
+    axis = int(random.integers(1, 4))
+    return x.take(axis, np.arange(-1, x.shape[axis]))
+
+
+def _sliced(_: np.random.Generator, x: Value) -> Value:
+    return x.take(1, np.arange(1, x.shape[1]))
+
+
+_STEPS = [_requantized, _expression, _expression, _pooled, _averaged, _reduced("sum"), _reduced("max")]
+_STEPS += [_embedded, _concatenated, _padded, _sliced]

@@ -1,7 +1,7 @@
 """Which function counts which class of model. Users add their own with `register`."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from tritlab.analysis.costs import Cost, Count, Family
@@ -9,6 +9,8 @@ from tritlab.errors import InputError
 
 Counter = Callable[[Any, Any], Iterable[Cost] | Count]
 _Counter = TypeVar("_Counter", bound=Counter)
+
+_INFERENCE = ("predict", "predict_proba", "decision_function", "transform")
 
 
 @dataclass(frozen=True)
@@ -71,3 +73,18 @@ def counts(family: Family, *classes: type) -> Callable[[_Counter], _Counter]:
 def find(model: object) -> Entry | None:
     """Return the entry of the model's nearest class that has one."""
     return next((_ENTRIES[cls] for cls in type(model).__mro__ if cls in _ENTRIES), None)
+
+
+def count_of(model: Any, x: Any) -> Count:
+    """Return the count of a model, or of a part of one. What has no counter is one uncounted layer."""
+    name, entry = type(model).__name__, find(model)
+    if entry is None:
+        unknown = Cost(name, name, uncounted=(f"all of {name}, which has no counter",))
+        return Count([unknown], 0, Family(f"that of {name}"), space_is_known=False)
+    count = entry.count(model, x)
+    layers = [replace(layer, name=layer.name or name, kind=layer.kind or name) for layer in count.layers]
+    heirs = type(model).__mro__[: type(model).__mro__.index(entry.owner)]
+    own = (f"{cls.__name__}.{m}" for cls in heirs if not cls.__module__.startswith("sklearn.") for m in vars(cls))
+    if overridden := tuple(method for method in own if method.rpartition(".")[2] in _INFERENCE):
+        layers.append(Cost(name, name, uncounted=overridden))
+    return replace(count, layers=layers)

@@ -13,7 +13,7 @@ from tritlab.analysis import device, findings, tables
 from tritlab.analysis.budgets import Breach, Budgets
 from tritlab.analysis.costs import Cost
 from tritlab.analysis.deployment import Deployment
-from tritlab.analysis.subjects import subject_of
+from tritlab.analysis.kinds import subject_of
 from tritlab.bench import cpu
 from tritlab.errors import InputError
 

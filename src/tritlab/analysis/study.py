@@ -18,7 +18,8 @@ from threadpoolctl import threadpool_limits
 from tritlab.analysis.counters.estimators import adapted
 from tritlab.analysis.deployment import Deployment
 from tritlab.analysis.experience import Experience, Labelled
-from tritlab.analysis.subjects import Subject, subject_of
+from tritlab.analysis.kinds import subject_of
+from tritlab.analysis.subjects import Subject
 from tritlab.errors import Error, InputError
 
 Fit = Callable[[Any, np.ndarray], Any]

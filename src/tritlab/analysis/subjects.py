@@ -1,6 +1,6 @@
 """A model of any kind behind one face: counted, and able to run."""
 
-import sys
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,10 +11,10 @@ from threadpoolctl import threadpool_limits
 
 from tritlab.analysis.costs import Count
 from tritlab.analysis.counters import programs
-from tritlab.bench.timing import sample_input
+from tritlab.bench.samples import as_given, sample_arrays
 from tritlab.data.inputs import as_batch
 from tritlab.errors import InputError
-from tritlab.runtime import Program
+from tritlab.runtime import Program, engine_of, graph_of, inputs
 
 
 @dataclass(eq=False)
@@ -60,9 +60,19 @@ class ProgramSubject(Subject):
 
     @classmethod
     def of(cls, program: Program, example: Any = None) -> "ProgramSubject":
-        one = sample_input(program, 1) if example is None else shaped(example, program.input_shape, "the example")[:1]
-        program.run(one, threads=1)  # for its checks of the input
-        return cls(program, "program", programs.count(program._graph), one.astype(np.float32))
+        graph = graph_of(program)
+        if example is None:
+            arrays = sample_arrays(graph, 1)
+        elif len(graph.inputs) == 1 and not isinstance(example, Mapping):
+            is_wrapped = isinstance(example, tuple) and len(example) == 1 and graph.input_structure.kind == "tuple"
+            arrays = [shaped(example[0] if is_wrapped else example, program.input_shape, "the example")]
+        else:
+            arrays = inputs.checked(graph, example)
+        if not len(arrays[0]):
+            raise InputError("the example must be a batch of one or more inputs, but it is empty.")
+        program.run(as_given(graph, [x[:1] for x in arrays]), threads=1)  # for its checks of the input
+        one = [x[:1].astype(str(graph.types[value].element)) for x, value in zip(arrays, graph.inputs, strict=True)]
+        return cls(program, "program", programs.count(graph), as_given(graph, one))
 
     @cached_property
     def program(self) -> Program:
@@ -73,11 +83,12 @@ class ProgramSubject(Subject):
     def engine(self) -> str:
         return "tritlab"
 
-    def run(self, x: Any) -> np.ndarray:
+    def run(self, x: Any) -> Any:
         return self.program.run(x, threads=1)
 
     def predict(self, x: Any) -> np.ndarray:
-        return classes_of(self.run(shaped(x, self.program.input_shape, "the data")))
+        batch = inputs.checked(graph_of(self.program), shaped(x, self.program.input_shape, "the data"))
+        return classes_of(engine_of(self.program).run(batch, threads=1)[0])
 
 
 def classes_of(scores: Any) -> np.ndarray:
@@ -99,16 +110,3 @@ def shaped(x: Any, shape: tuple[int, ...], source: str) -> np.ndarray:
         return as_batch(array, shape, source)
     except InputError:
         raise InputError(f"{source} has the shape {array.shape}, but the model takes inputs of {shape}.") from None
-
-
-def subject_of(model: Any, example: Any) -> Subject:
-    """Count a model of any kind. torch and scikit-learn are imported only for models that need them."""
-    if isinstance(model, Program):
-        return ProgramSubject.of(model, example)
-    if (torch := sys.modules.get("torch")) and isinstance(model, torch.nn.Module):
-        from tritlab.analysis.counters.modules import ModuleSubject
-
-        return ModuleSubject.of(model, example)
-    from tritlab.analysis.counters.estimators import EstimatorSubject
-
-    return EstimatorSubject.of(model, example)

@@ -50,6 +50,13 @@ def is_pointwise(operator: Any) -> bool:
     return torch.Tag.pointwise in operator.tags or name in _IN_PLACE or "batch_norm" in name
 
 
+def transposed_fan_in(weight: Tensor, stride: Sequence[int], dilation: Sequence[int], groups: int) -> int:
+    """Return the most terms of one output. An input meets a whole filter, but an output only some taps."""
+    stride, dilation = ((list(each) * 3)[: weight.dim() - 2] for each in (stride, dilation))
+    sides = zip(weight.shape[2:], stride, dilation, strict=True)
+    return len(weight) // groups * math.prod(-(-size * math.gcd(s, d) // s) for size, s, d in sides)
+
+
 def _products(left: Tensor, right: Tensor, macs: int, fan_in: int, additions: int) -> Cost:
     return Cost(
         macs=macs,
@@ -71,10 +78,8 @@ def _convolution(arguments: Sequence[Any], y: Tensor) -> Cost:
     x, weight, bias, stride, _, dilation, transposed, _, groups = arguments[:9]
     fan_in = math.prod(weight.shape[1:])
     macs = (x if transposed else y).numel() * fan_in
-    if transposed:  # each input meets a whole filter, but an output only the taps that fall on it
-        stride, dilation = ((list(each) * 3)[: weight.dim() - 2] for each in (stride, dilation))
-        sides = zip(weight.shape[2:], stride, dilation, strict=True)
-        fan_in = len(weight) // groups * math.prod(-(-size * math.gcd(s, d) // s) for size, s, d in sides)
+    if transposed:
+        fan_in = transposed_fan_in(weight, stride, dilation, groups)
     return _products(x, weight, macs, fan_in, 0 if bias is None else y.numel())
 
 

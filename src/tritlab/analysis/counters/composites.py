@@ -14,10 +14,9 @@ from sklearn.utils import _safe_indexing
 
 from tritlab.analysis import families
 from tritlab.analysis.costs import Cost, Count, Family, reduction_steps, together
-from tritlab.analysis.counters.estimators import count_of
 from tritlab.analysis.counters.pieces import choice, piece
 from tritlab.analysis.families import ENSEMBLE, TRANSFORM
-from tritlab.analysis.registry import counts
+from tritlab.analysis.registry import count_of, counts
 
 _ABSENT = (None, "passthrough", "drop")
 

@@ -4,7 +4,6 @@ import copy
 import sys
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,12 +14,11 @@ from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_is_fitted
 
 from tritlab.analysis import registry
-from tritlab.analysis.costs import Cost, Count, Family
+from tritlab.analysis.costs import Count, Family
 from tritlab.analysis.subjects import Subject
 from tritlab.errors import InputError
 
 _METHODS = ("predict", "transform", "__call__")
-_INFERENCE = ("predict", "predict_proba", "decision_function", "transform")
 
 
 class EstimatorSubject(Subject):
@@ -47,7 +45,7 @@ class EstimatorSubject(Subject):
             raise InputError(f"tritlab works on a copy of the model, and cannot make one: {error}") from error
         subject = cls(model, name, Count([], 0, Family("")), None)
         subject._try(example)
-        subject.count = count_of(model, subject.one)
+        subject.count = registry.count_of(model, subject.one)
         return subject
 
     @property
@@ -90,21 +88,6 @@ class EstimatorSubject(Subject):
             self.notes.append("with no example, its input is a bag of one row at each level")
 
 
-def count_of(model: Any, x: Any) -> Count:
-    """Return the count of a model, or of a part of one. What has no counter is one uncounted layer."""
-    name, entry = type(model).__name__, registry.find(model)
-    if entry is None:
-        unknown = Cost(name, name, uncounted=(f"all of {name}, which has no counter",))
-        return Count([unknown], 0, Family(f"that of {name}"), space_is_known=False)
-    count = entry.count(model, x)
-    layers = [replace(layer, name=layer.name or name, kind=layer.kind or name) for layer in count.layers]
-    heirs = type(model).__mro__[: type(model).__mro__.index(entry.owner)]
-    own = (f"{cls.__name__}.{m}" for cls in heirs if not cls.__module__.startswith("sklearn.") for m in vars(cls))
-    if overridden := tuple(method for method in own if method.rpartition(".")[2] in _INFERENCE):
-        layers.append(Cost(name, name, uncounted=overridden))
-    return replace(count, layers=layers)
-
-
 def adapted(model: Any, x: Any) -> Any:
     """Return a batch as a scikit-learn estimator takes it."""
     x = _plain(x)
@@ -134,6 +117,7 @@ def _made_up(model: Any) -> Any:
 
 
 def _load_counters() -> None:
+    """Register tritlab's own counters. Only an estimator pays for importing all that they know of."""
     from tritlab.analysis.counters import composites, predictors, transformers, trees  # noqa: F401
 
     if "tritlab.bags.classifier" in sys.modules:

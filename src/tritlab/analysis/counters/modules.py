@@ -1,9 +1,10 @@
 """Counting a torch module, float or quantised, on a copy."""
 
 import math
+import re
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -15,6 +16,7 @@ from torch.nn.modules.batchnorm import _NormBase
 
 from tritlab.analysis import families, registry
 from tritlab.analysis.costs import Cost, Count, dot_steps, together
+from tritlab.analysis.counters.aten import transposed_fan_in
 from tritlab.analysis.counters.programs import arithmetic, bits
 from tritlab.analysis.counters.trace import Trace, Whole
 from tritlab.analysis.subjects import Subject, classes_of, shaped
@@ -22,8 +24,9 @@ from tritlab.errors import Error, InputError
 from tritlab.ir.types import Levels
 from tritlab.ir.weights import digits_per_byte
 from tritlab.quant.example import copy_model, example_batch, module_names, tensors_in
-from tritlab.quant.layers import QuantLayer
-from tritlab.quant.quantizer import Quantizer
+from tritlab.quant.layers import QuantLayer, diverted
+from tritlab.quant.products import Lookup, Product, TransposedConvolution
+from tritlab.quant.quantizer import Quantizer, describe
 from tritlab.runtime import Program
 
 _FAILURES = (RuntimeError, ValueError, TypeError, IndexError, AssertionError)
@@ -61,7 +64,7 @@ class ModuleSubject(Subject):
 
     @cached_property
     def program(self) -> Program | None:
-        if self.count.family is not families.QUANTISED_NETWORK or not isinstance(self.one, Tensor):
+        if self.count.family is not families.QUANTISED_NETWORK:
             return None
         from tritlab.lower import compile
 
@@ -143,14 +146,17 @@ def _count(model: nn.Module, inputs: Any, batch: int) -> Count:
     if any(isinstance(parameter, nn.UninitializedParameter) for parameter in model.parameters()):
         _call(model, inputs)
     names = module_names(model)
-    wholes: dict[nn.Module, Whole] = {module: _quantised for module in names if isinstance(module, QuantLayer)}
-    wholes |= {module: partial(_registered, batch) for module in names if registry.find(module)}
+    wholes: dict[nn.Module, Whole] = {module: partial(_registered, batch) for module in names if registry.find(module)}
     trace = Trace(names, wholes, batch)
     # oneDNN's LSTM is one operator that shows nothing of its steps.
     fused = torch.backends.mkldnn.enabled
     torch.backends.mkldnn.enabled = fused and not any(isinstance(module, nn.LSTM) for module in names)  # type: ignore[assignment]
     try:
-        layers, steps = trace.run(partial(_call, model, inputs), inputs)
+        with ExitStack() as diversions:
+            for module in names:
+                if isinstance(module, QuantLayer):
+                    diversions.enter_context(diverted(module, partial(_traced_product, trace)))
+            layers, steps = trace.run(partial(_call, model, inputs), inputs)
     finally:
         torch.backends.mkldnn.enabled = fused
     family = families.NETWORK
@@ -178,15 +184,29 @@ def _levels(quantizer: Quantizer | None) -> Levels | None:
     return Levels(*quantizer.grid) if quantizer else None
 
 
-def _quantised(layer: QuantLayer, x: Tensor, y: Tensor) -> Cost:
-    """A stair on each input, a sum for each pair of terms, their scales, and the bias."""
+def _traced_product(
+    trace: Trace, layer: QuantLayer, x: Tensor, weight: Tensor, bias: Tensor | None, product: Product
+) -> Tensor:
+    """Whatever else a subclass does in its forward pass is traced as in any module."""
+    call = partial(QuantLayer.quantized_product, layer, x, weight, bias, product)
+    return trace.as_one(call, x, partial(_quantized, layer, x, weight, bias is not None, product))
+
+
+def _quantized(layer: QuantLayer, x: Tensor, weight: Tensor, biased: bool, product: Product, y: Tensor) -> Cost:
+    """A quantizer on each input, a sum for each pair of terms, their scales, and the bias."""
     weights, inputs = _levels(layer.weight_quantizer), _levels(layer.input_quantizer)
-    stairs = len(layer.input_quantizer._offsets()) if layer.input_quantizer else 1
-    pairs, fan_in = stairs * len(layer.weight_terms()), math.prod(layer.weight.shape[1:])
-    search, biased, float_bits = bits(inputs) if inputs else 0, layer.bias is not None, 8 * layer.weight.element_size()
+    input_terms = len(describe(layer.input_quantizer).offsets) if layer.input_quantizer else 1
+    pairs, fan_in = input_terms * len(layer.weight_terms(weight)), math.prod(weight.shape[1:])
+    if isinstance(product, Lookup):
+        return Cost(other_operations=(2 * pairs - 1) * y.numel(), steps=dot_steps(pairs))
+    macs = pairs * fan_in * y.numel()
+    if isinstance(product, TransposedConvolution):
+        macs = pairs * fan_in * x.numel()
+        fan_in = transposed_fan_in(weight, product.stride, product.dilation, product.groups)
+    search, float_bits = bits(inputs) if inputs else 0, 8 * weight.element_size()
     return Cost(
-        macs=pairs * fan_in * y.numel(),
-        comparisons=stairs * search * x.numel(),
+        macs=macs,
+        comparisons=input_terms * search * x.numel(),
         other_operations=(2 * pairs - 1 + biased) * y.numel(),
         steps=search + dot_steps(fan_in) + dot_steps(pairs) + biased,
         weight_bits=bits(weights) if weights else float_bits,
@@ -204,12 +224,19 @@ def _with_weights(layers: list[Cost], names: Mapping[nn.Module, str]) -> list[Co
         # A norm's statistics fold into its gain and shift, and a quantiser's state is of no use after training.
         folds = isinstance(module, Quantizer | QuantLayer) or (isinstance(module, _NormBase) and module.affine)
         buffers = [] if folds else [tensor for tensor in module.buffers(recurse=False) if id(tensor) not in seen]
-        seen.update(map(id, own + buffers))
-        if not (stored := sum(_stored_bytes(module, tensor) for tensor in own + buffers)):
+        latent = [tensor for tensor in _latent_tensors(module) if id(tensor) not in seen]
+        tensors = {id(tensor): tensor for tensor in own + buffers + latent}
+        seen.update(tensors)
+        plain = tensors.keys() - map(id, latent)
+        stored = sum(tensors[key].numel() * tensors[key].element_size() for key in plain)
+        weight_bits = 8 * next(iter(tensors.values())).element_size() if tensors else 0
+        if latent and isinstance(module, QuantLayer) and (levels := _levels(module.weight_quantizer)):
+            stored, weight_bits = stored + _packed_bytes(module, levels), bits(levels)
+        if not stored:
             continue
         cost = Cost(
-            parameters=sum(parameter.numel() for parameter in own),
-            weight_bits=8 * (own + buffers)[0].element_size(),
+            parameters=sum(tensor.numel() for tensor in tensors.values() if isinstance(tensor, nn.Parameter)),
+            weight_bits=weight_bits,
             weight_bytes=stored,
             read_bytes=stored // module.num_embeddings if isinstance(module, nn.Embedding) else stored,
         )
@@ -220,9 +247,15 @@ def _with_weights(layers: list[Cost], names: Mapping[nn.Module, str]) -> list[Co
     return list(rows.values())
 
 
-def _stored_bytes(module: nn.Module, tensor: Tensor) -> int:
-    if isinstance(module, QuantLayer) and tensor is module.weight and (levels := _levels(module.weight_quantizer)):
-        with torch.no_grad():
-            terms = len(module.weight_terms())
-        return terms * (-(-tensor.numel() // digits_per_byte(levels)) + 4 * len(tensor))  # codes, and channels' steps
-    return tensor.numel() * tensor.element_size()
+def _latent_tensors(module: nn.Module) -> list[Tensor]:
+    """Return all that a quantized weight is made from: itself, or the parts of a weight norm or the like."""
+    if not (isinstance(module, QuantLayer) and module.weight_quantizer):
+        return []
+    named = [*module.named_parameters(), *module.named_buffers()]
+    return [tensor for name, tensor in named if re.fullmatch(r"weight(_[a-z]+)?|parametrizations\.weight\..*", name)]
+
+
+@torch.no_grad()
+def _packed_bytes(layer: QuantLayer, levels: Levels) -> int:
+    """Return the bytes of each term's quantized values, and of a scale for each of its filters."""
+    return sum(-(-codes.numel() // digits_per_byte(levels)) + 4 * len(codes) for codes, _ in layer.weight_terms())

@@ -1,7 +1,7 @@
 """Watching one forward pass of a torch module, operator by operator.
 
 What does not depend on the input could be worked out beforehand, and costs nothing. Products of constants still count,
-as they do for torch's own counter. A quantised layer, or a module with a counter of its own, is counted whole.
+as they do for torch's own counter. A quantized product, or a module with its own counter, is counted whole.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -86,6 +86,18 @@ class Trace(TorchDispatchMode):
         elif cost.macs:
             self._record(replace(cost, steps=0), [], [])
         return result
+
+    def as_one(self, call: Callable[[], Tensor], x: Tensor, cost_of: Callable[[Tensor], Cost]) -> Tensor:
+        """Return the result of a call on x, which counts as one operation. Its cost is a function of that result."""
+        if self._whole is not None:
+            return call()
+        self._whole = self._modules[-1]
+        try:
+            y = call()
+            self._record(cost_of(y), [x], [y])
+        finally:
+            self._whole = None
+        return y
 
     def leave_torch(self, tensor: Tensor) -> None:
         """Note that a tensor's numbers go on to work that cannot be watched."""
