@@ -13,7 +13,7 @@ import numpy as np
 
 import tritlab
 from tritlab.analysis import device, estimates, kernels
-from tritlab.analysis.probes import probes
+from tritlab.analysis.probes import between_layers, probes
 from tritlab.cli.output import print_table
 
 from .analysis_networks import SMALL, programs
@@ -84,7 +84,7 @@ def check(bench: Bench, folder: Path) -> None:
 def fit(bench: Bench) -> None:
     """Print the table [kernels] of the Cortex-M4's file."""
     samples, cycles = [], []
-    for index, graph in enumerate(probes(5, 1_500_000)):
+    for index, graph in enumerate([*probes(5, 1_500_000), *between_layers(5, 12_000)]):
         program, input_type = tritlab.Program(graph), ("uint8", "float32")[index % 2]
         samples.append(kernels.on_microcontroller(program, input_type))
         cycles.append(CYCLES_PER_INSTRUCTION * float(bench.run(program, input_type).instructions[0]))

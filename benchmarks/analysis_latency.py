@@ -10,7 +10,8 @@ from functools import partial
 from pathlib import Path
 
 from tritlab.analysis import estimates, host
-from tritlab.bench.timing import interleave, sample_input
+from tritlab.bench.samples import sample_input
+from tritlab.bench.timing import interleave
 from tritlab.cli.output import duration, print_table
 
 from .analysis_networks import LARGE, SMALL, programs

@@ -20,8 +20,8 @@ from tritlab.analysis.budgets import Budgets
 from tritlab.analysis.deployment import Deployment
 from tritlab.analysis.experience import Experience
 from tritlab.analysis.families import TABLE_6_1
+from tritlab.analysis.kinds import subject_of
 from tritlab.analysis.study import study
-from tritlab.analysis.subjects import subject_of
 from tritlab.analysis.units import si
 from tritlab.cli.output import print_table, showing_progress
 from tritlab.data import sets

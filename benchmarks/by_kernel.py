@@ -14,10 +14,11 @@ import numpy as np
 import onnxruntime
 
 from tritlab.bench.files import PeerFiles
-from tritlab.bench.timing import by_step, sample_input, time_calls
-from tritlab.bench.twin import twin_of
+from tritlab.bench.samples import sample_input
+from tritlab.bench.timing import by_step, time_calls
 from tritlab.ir import ops
-from tritlab.ir.graph import Graph, Node
+from tritlab.ir.builder import Builder, apply
+from tritlab.ir.graph import Graph
 from tritlab.ir.types import Levels
 from tritlab.ir.weights import Weights
 from tritlab.ir.window import Window
@@ -39,7 +40,7 @@ def layer(
     weights: Levels = TERNARY,
     inputs: Levels | None = TERNARY,
 ) -> Graph:
-    """Return one convolution with "same" padding, or with a side of 0 one dense layer, between a stair and a cast."""
+    """Return one convolution with "same" padding, or with a side of 0 one dense layer, from floats to floats."""
     shape = (outputs, channels // groups, size, size) if side else (outputs, channels)
     codes = weights.low + weights.spacing * np.random.default_rng(0).integers(weights.count, size=shape)
     common = {"weights": Weights.pack(codes, weights)}
@@ -47,9 +48,9 @@ def layer(
         common |= {"thresholds": np.tile(np.int32([-1, 1]), (outputs, 1)), "levels": TERNARY}
     window = Window((size, size), (stride, stride), (dilation, dilation), (size // 2 * dilation,) * 4)
     op = ops.Conv(window=window, groups=groups, **common) if side else ops.Dense(**common)
-    chain = [ops.Quantize(1.0, inputs), op, ops.Cast()] if inputs else [op]
-    nodes = tuple(Node(each, (index,), "layer") for index, each in enumerate(chain))
-    return Graph((channels, side, side) if side else (channels,), nodes)
+    builder = Builder()
+    x = builder.input((channels, side, side) if side else (channels,))
+    return builder.graph(apply(op, apply(ops.Quantize(1.0, inputs), x) if inputs else x).to("float32"))
 
 
 LAYERS = {
@@ -89,7 +90,7 @@ def main() -> None:
         x = sample_input(program, 1)
         ours, theirs = [], []
         with tempfile.TemporaryDirectory() as folder:
-            model = PeerFiles(twin_of(graph), x, Path(folder)).get("int8", 1)
+            model = PeerFiles(graph, Path(folder)).get("int8", 1)
             for _ in range(ROUNDS):
                 step = next(step for step in by_step(program) if step.macs)
                 ours.append(step.seconds)

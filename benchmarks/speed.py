@@ -22,8 +22,9 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from tritlab.bench.comparison import Settings, compare
+from tritlab.bench.samples import sample_input
 from tritlab.bench.subjects import build
-from tritlab.bench.timing import interleave, sample_input
+from tritlab.bench.timing import interleave
 from tritlab.cli.output import duration, size
 from tritlab.report import PALETTE, plot_style
 from tritlab.runtime import Program, load

@@ -15,6 +15,7 @@ import tritlab
 from tritlab.cli.output import print_table
 from tritlab.data import sets
 from tritlab.export.c.footprint import footprint
+from tritlab.runtime import graph_of
 
 from . import firmware, int8
 
@@ -23,8 +24,11 @@ _INT8_IMAGES = 2  # its instructions hardly depend on the input
 
 def compare(program: tritlab.Program, x: np.ndarray, core: str) -> dict[str, Any]:
     """Return the figures of one processor, for inputs of uint8."""
-    graph, expected = program._graph, program.run(x).reshape(len(x), -1)
-    macs = sum(graph.macs(value) for value in range(1, len(graph.types)))
+    graph = graph_of(program)
+    if not graph.is_flat:
+        raise int8.UnsupportedError("it must have one input and one output, both of floats")
+    expected = program.run(x).reshape(len(x), -1)
+    macs = sum(graph.macs(value) for value in range(len(graph.nodes)))
     with tempfile.TemporaryDirectory() as scratch:
         program.export(Path(scratch, "model"), to="c", input_type="uint8")
         # The emulated Cortex-M0 has 16 KB of RAM. Its instructions run on the M3's board too.

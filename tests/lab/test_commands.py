@@ -14,6 +14,7 @@ from tritlab.cli import main
 from tritlab.data import sets
 from tritlab.ir.ops import Layer
 from tritlab.lab.trainer import Trainer
+from tritlab.runtime import graph_of
 
 QUICK = "--set", "epochs=3", "--set", "network.width=4", "--set", "data.validation=0.1"
 
@@ -42,7 +43,7 @@ def test_digits_reaches_98_percent_exactly_and_all_ternary(digits):
     assert result["test_accuracy"] >= 0.98
     assert (result["mismatches"], result["test_inputs"]) == (0, 450)
     assert result["model_bytes"] == (digits / "model.trit").stat().st_size
-    graph = tritlab.load(digits / "model.trit")._graph
+    graph = graph_of(tritlab.load(digits / "model.trit"))
     layers = [node for node in graph.nodes if isinstance(node.op, Layer)]
     assert [str(node.op.weights.levels) for node in layers] == ["ternary"] * 6
     assert [str(graph.types[node.inputs[0]].levels) for node in layers] == ["int8"] + ["ternary"] * 5

@@ -12,6 +12,7 @@ from tritlab.ir.ops import Layer
 from tritlab.lab import models, recipe
 from tritlab.lab.problem import load_problem
 from tritlab.lab.trainer import Trainer
+from tritlab.runtime import graph_of
 
 
 @pytest.mark.parametrize(("name", "layers", "first"), [("thesis-cifar10", 9, 0), ("thesis-alexnet", 8, 50)])
@@ -59,6 +60,6 @@ def test_the_imagenet_recipes_train_resume_compile_and_run(cli, train, public_da
     assert program.classes[0] == "goldfish"
     cmyk = folder / "train/n01443537/n01443537_11099.JPEG"
     assert cli("run", "run/model.trit", cmyk).out.split("\t")[1] in program.classes
-    for node in program._graph.nodes:
+    for node in graph_of(program).nodes:
         if isinstance(node.op, Layer):
             assert bool(node.op.weights.levels) == (name == "thesis-alexnet" or ".residual." in node.name)

@@ -24,17 +24,16 @@ def evaluate(
     as_json: JsonFlag = False,
 ) -> None:
     """Measure a program's accuracy on a set's test part, or on all of a set that has no parts."""
+    from tritlab.cli.scorer import Scorer
     from tritlab.data import sets
     from tritlab.data.features import Features
     from tritlab.data.folders import ImageFiles
     from tritlab.data.inputs import as_batch
-    from tritlab.ir.graph import Preprocessing
-    from tritlab.runtime import load
 
-    program = load(model)
+    scorer = Scorer(model, threads, backend)
+    program, how = scorer.program, scorer.preprocessing
     if len(program.output_shape) != 1:
         raise InputError(f"{model} is not a classifier: its output has the shape {program.output_shape}.")
-    how = program._graph.preprocessing or Preprocessing()
     stored = sets.Reading(
         program.input_shape, how.crop, threads, label or how.label, features=Features.of(how), table=asdict(reading)
     )
@@ -50,7 +49,7 @@ def evaluate(
             raise InputError(
                 f"{data} has inputs of shape {test.x.shape[1:]}, but the program takes {program.input_shape}."
             )
-        right += int((program.run(x, threads=threads, backend=backend).argmax(axis=1) == test.y[rows]).sum())
+        right += int((scorer.scores(x).argmax(axis=1) == test.y[rows]).sum())
     if as_json:
         print_json({"accuracy": right / len(test), "right": right, "inputs": len(test)})
     else:

@@ -24,7 +24,7 @@ def export(
 ) -> None:
     """Write a program as ONNX, as QONNX, or as C for a microcontroller or the host."""
     from tritlab.export.c.footprint import footprint
-    from tritlab.runtime import load
+    from tritlab.runtime import graph_of, load
 
     program = load(model)
     program.export(out, to, int2=int2, name=name, input_type=input_type, host=host)
@@ -32,7 +32,7 @@ def export(
     if to != "c":
         sizes = {"file": out.stat().st_size}
     elif not host:
-        needs = footprint(program._graph, input_type)
+        needs = footprint(graph_of(program), input_type)
         sizes = {"constant": needs.constant_bytes, "ram": needs.ram_bytes}
     if as_json:
         print_json({"path": str(out), "to": to} | {f"{what}_bytes": count for what, count in sizes.items()})

@@ -25,19 +25,18 @@ def run(
     as_json: JsonFlag = False,
 ) -> None:
     """Print each input's best class and its score; with --json, all scores."""
+    from tritlab.cli.scorer import Scorer
     from tritlab.data.features import Features
     from tritlab.data.inputs import read_inputs
-    from tritlab.ir.graph import Preprocessing
-    from tritlab.runtime import load
 
-    program = load(model)
-    classes, how = program.classes, program._graph.preprocessing or Preprocessing()
+    scorer = Scorer(model, threads, backend)
+    program, classes, how = scorer.program, scorer.program.classes, scorer.preprocessing
     features, table = Features.of(how), asdict(reading)
     results: list[dict[str, Any]] = []
     for path in inputs:
         x = read_inputs(path, program.input_shape, how.white, how.crop, features, table)
         try:
-            outputs = program.run(x, threads=threads, backend=backend)
+            outputs = scorer.scores(x)
         except InputError as error:
             raise InputError(f"cannot run {path}: {error}") from error
         for index, scores in enumerate(outputs.reshape(len(x), -1)):

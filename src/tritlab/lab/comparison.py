@@ -15,8 +15,9 @@ from tritlab.analysis.budgets import Budgets
 from tritlab.bench import cpu
 from tritlab.bench.engines import PEERS
 from tritlab.bench.files import PeerFiles
-from tritlab.bench.timing import interleave, sample_input
-from tritlab.bench.twin import twin_of
+from tritlab.bench.samples import sample_input
+from tritlab.bench.timing import interleave
+from tritlab.bench.twin import feed_of
 from tritlab.errors import InputError
 from tritlab.ir.ops import Layer
 from tritlab.lab import models, run
@@ -24,7 +25,7 @@ from tritlab.lab import recipe as recipes
 from tritlab.lab.folder import RunFolder
 from tritlab.lab.settings import Recipe
 from tritlab.lab.team import Team
-from tritlab.runtime import Program, backends, load
+from tritlab.runtime import Program, backends, graph_of, load
 
 VERSION = 1
 
@@ -121,10 +122,10 @@ def summarise(variants: Sequence[Variant], root: Path, with_test: bool) -> dict[
         if variant.recipes[0].is_float and not int8.missing():
             # What one would deploy instead. It is given the float network's accuracy, which is in its favour.
             with tempfile.TemporaryDirectory(prefix="tritlab-") as folder:
-                path = PeerFiles(twin_of(program._graph), sample_input(program, 4), Path(folder)).get("int8", 1)
+                path = PeerFiles(graph_of(program), Path(folder)).get("int8", 1)
                 facts = {"weights": "int8", "activations": "int8", "bytes": path.stat().st_size, "program": None}
                 rows.append(row | facts | {"engine": "ONNX Runtime"})
-                calls.append(partial(int8.open(path, 1), x))
+                calls.append(partial(int8.open(path, 1), feed_of([x])))
     for index, seconds in interleave(dict(enumerate(calls)), _ROUNDS, 0, lambda: None).items():
         rows[index]["latency_seconds"] = statistics.median(seconds)
     return {"version": VERSION, "cpu": cpu.describe()["name"], "backend": backends()[-1], "rows": rows, "chosen": None}
@@ -147,9 +148,9 @@ def _validation(result: dict[str, Any]) -> float | None:
 
 def _levels(program: Program) -> dict[str, str]:
     """Return the levels that most multiply-adds work on."""
-    graph = program._graph
+    graph = graph_of(program)
     work: dict[tuple[str, str], int] = {}
-    for value, node in enumerate(graph.nodes, start=1):
+    for value, node in enumerate(graph.nodes):
         if isinstance(node.op, Layer):
             pair = str(node.op.weights.levels or "float"), str(graph.types[node.inputs[0]].levels or "float")
             work[pair] = work.get(pair, 0) + graph.macs(value)

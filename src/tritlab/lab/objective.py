@@ -38,14 +38,15 @@ def rate_factor(progress: float, recipe: Recipe) -> float:
 def build_optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
     """Return the optimiser. Each group has its `peak` rate, and the `setting` that gave it.
 
-    Shadow weights keep their float units, so a layer's rate is scaled by its step to be a rate in levels.
+    Shadow weights keep their float units, so a layer's rate is scaled by its step to be a rate in levels. The
+    parameters that a weight is computed from have units of their own, and take the plain rate.
     """
     # Adam and RMSprop move by the rate itself. Plain descent moves by it times a gradient that is in 1 / step.
     power = 1 if recipe.optimizer in ("adam", "rmsprop") else 2
     rates = {
         layer.weight: recipe.shadow_learning_rate * layer.weight_quantizer.step.mean().item() ** power
         for layer in model.modules()
-        if isinstance(layer, QuantLayer) and layer.weight_quantizer
+        if isinstance(layer, QuantLayer) and layer.weight_quantizer and layer.computed_weight is None
     }
     rest = [parameter for parameter in model.parameters() if parameter not in rates]
     groups: list[dict[str, Any]] = [

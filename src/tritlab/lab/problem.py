@@ -8,7 +8,7 @@ from tritlab.data import sets
 from tritlab.data.folders import ImageFiles
 from tritlab.data.split import Split
 from tritlab.errors import InputError
-from tritlab.ir.graph import Preprocessing
+from tritlab.ir.preprocessing import Preprocessing
 from tritlab.lab.settings import Augment, Data, Recipe
 
 _SAMPLE = 256  # inputs

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from tritlab.ir.graph import Graph
-from tritlab.ir.ops import Layer
+from tritlab.ir.ops import Layer, Weighted
 from tritlab.lab.settings import Recipe
 from tritlab.quant.methods import ANA, BY_NAME
 from tritlab.report import embed, plot_style, write_page
@@ -140,11 +140,11 @@ def _layers(graph: Graph) -> list[dict[str, Any]]:
         {
             "name": node.name,
             "weights": node.op.weights.levels or "float",
-            "inputs": graph.types[node.inputs[0]].levels or "float",
+            "inputs": graph.types[node.inputs[0]].levels or ("float" if isinstance(node.op, Layer) else "indices"),
             "count": node.op.weights.size,
             "zeros": float((node.op.weights.unpack() == 0).mean()),
             "macs": graph.macs(value),
         }
-        for value, node in enumerate(graph.nodes, start=1)
-        if isinstance(node.op, Layer)
+        for value, node in enumerate(graph.nodes)
+        if isinstance(node.op, Weighted)
     ]

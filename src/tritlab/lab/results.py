@@ -22,7 +22,7 @@ from tritlab.lab.problem import Problem
 from tritlab.lab.report import write_report
 from tritlab.lab.trainer import Trainer
 from tritlab.lower import compile
-from tritlab.runtime import Program, backends, load
+from tritlab.runtime import Program, backends, graph_of, load
 
 VERSION = 1
 
@@ -32,7 +32,8 @@ def compiled(model: nn.Module, problem: Problem) -> Graph:
     example = as_tensor(next(problem.train.read([np.arange(2)])))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "the program is not exact|annealing is unfinished")  # the result tells
-        return replace(compile(model, example, classes=problem.classes)._graph, preprocessing=problem.preprocessing)
+        graph = graph_of(compile(model, example, classes=problem.classes))
+    return replace(graph, preprocessing=problem.preprocessing)
 
 
 def deliver(name: str, trainer: Trainer, folds: Folds, folder: RunFolder) -> dict[str, Any]:
