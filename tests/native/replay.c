@@ -5,9 +5,10 @@
 #include <string.h>
 
 #include "backend.h"
+#include "floats.h"
 #include "host.h"
 
-#define MAX_STEPS 64
+#define MAX_PORTS 16
 #define MAX_OWNED 4096
 
 static FILE *cases;
@@ -31,85 +32,77 @@ static int number(void) {
     return (int)value;
 }
 
-static void *array(void) {
-    size_t bytes = (size_t)number();
-    void *data = bytes ? own(bytes, 0) : NULL;
-    if (bytes && fread(data, bytes, 1, cases) != 1) abort();
+static void *array(size_t *bytes) {
+    void *data = own(*bytes = (size_t)number(), 0);
+    if (fread(data, *bytes, 1, cases) != 1) abort();
     return data;
 }
 
-/* Fills a structure that is made of ints alone. */
-static void numbers(void *target, size_t bytes) {
-    for (size_t at = 0; at < bytes; at += sizeof(int)) memcpy((char *)target + at, &(int){number()}, sizeof(int));
-}
-
-static void read_step(tl_step *step) {
-    step->kind = (tl_step_kind)number();
-    step->source = number();
-    step->other = number();
-    step->result = number();
-    numbers(&step->input, sizeof step->input);
-    numbers(&step->output, sizeof step->output);
-    numbers(&step->window, sizeof step->window);
-    numbers(&step->weight_levels, sizeof step->weight_levels);
-    step->groups = number();
-    step->digits = number();
-    step->largest_sum = number();
-    step->slices = number();
-    step->run = number();
-    step->link_count = number();
-    step->smallest = array();
-    step->weights = array();
-    step->thresholds = array();
-    step->indices = array();
-    step->floats = array();
-    for (int i = 0; i < step->link_count; i++) {
-        step->links[i].kind = (tl_link_kind)number();
-        step->links[i].a = array();
-        step->links[i].b = array();
+/* The pieces of a plan's memory, of which it is the first, and then the pointers from one to another. */
+static const tl_plan *read_plan(void) {
+    void **pieces = owned + owned_count;
+    for (int count = number(); count > 0; count--) array(&(size_t){0});
+    for (int count = number(); count > 0; count--) {
+        char *from = pieces[number()];
+        from += number();
+        memcpy(from, &pieces[number()], sizeof(void *));
     }
+    return pieces[0];
 }
 
 /* Straight on the core, each step with memory of its own and in three parts. */
-static void run_on_core(const tl_step *steps, int count, size_t arena_bytes, const tl_backend *backend,
-                        const tl_call *call) {
-    int images = (int)call->images;
-    tl_pass pass = {call->input, call->input_type, call->output, images, own(arena_bytes * call->images, 0xA5)};
-    for (int i = 0, before = owned_count; i < count; i++, free_down_to(before)) {
-        tl_needs needs = tl_measure(&steps[i], backend, images);
-        const tl_task *task = tl_prepare(&steps[i], backend, images, own(needs.kept, 0), own(needs.temporary, 0xA5));
-        for (int part = 2; part >= 0; part--) tl_run_part(task, &pass, part, 3, own(needs.scratch, 0xA5));
+static void run_on_core(const tl_plan *plan, const tl_backend *backend, const tl_call *call) {
+    const int inputs = (int)call->count;
+    tl_pass pass = {.ports = call->ports, .arena = own((size_t)plan->arena_bytes * call->count, 0xA5), .inputs = inputs};
+    for (int i = 0, before = owned_count; i < plan->steps_count; i++, free_down_to(before)) {
+        const tl_step *step = &plan->steps[i];
+        tl_needs needs = tl_measure(step, backend, inputs);
+        const tl_task *task = tl_prepare(step, backend, inputs, own(needs.kept, 0), own(needs.temporary, 0xA5));
+        for (int part = 2; part >= 0; part--) {
+            if (tl_run_part(task, &pass, part, 3, own(needs.scratch, 0xA5)) != TL_OK) abort();
+        }
     }
 }
 
-static void run_on_host(const tl_step *steps, int count, size_t arena_bytes, const tl_backend *backend,
-                        const tl_call *call) {
-    tl_program *program = tl_program_create(steps, count, arena_bytes, backend);
+static void run_on_host(const tl_plan *plan, const tl_backend *backend, const tl_call *call) {
+    tl_program *program = tl_program_create(plan, backend);
     tl_workspace *workspace = tl_workspace_create();
     if (!program || !workspace || tl_program_run(program, workspace, call) != TL_OK) abort();
     tl_workspace_destroy(workspace);
     tl_program_destroy(program);
 }
 
+/* All bits count, but those of a NaN. */
+static bool differs(const tl_port *port, const void *expected, size_t bytes) {
+    if (port->type != TL_FLOAT32) return memcmp(port->data, expected, bytes) != 0;
+    for (const float *x = port->data, *y = expected, *end = y + bytes / sizeof *y; y < end; x++, y++) {
+        if (tl_bits(*x) != tl_bits(*y) && tl_min(tl_magnitude(*x), tl_magnitude(*y)) <= TL_INFINITE) return true;
+    }
+    return false;
+}
+
 int main(int count, char **arguments) {
     if (count != 2 || !(cases = fopen(arguments[1], "rb"))) return 2;
     int failures = 0, total = number();
     for (int index = 0; index < total; index++, free_down_to(0)) {
-        tl_step steps[MAX_STEPS];
-        int step_count = number();
-        size_t arena_bytes = (size_t)number();
-        tl_call call = {.images = (size_t)number(), .input_type = TL_FLOAT32, .threads = 3};
-        if (step_count > MAX_STEPS) abort();
-        for (int i = 0; i < step_count; i++) read_step(&steps[i]);
-        call.input = array();
-        const float *expected = array();
-        size_t bytes = call.images * tl_elements(&steps[step_count - 1].output) * sizeof(float);
+        const tl_plan *plan = read_plan();
+        tl_port ports[MAX_PORTS];
+        tl_call call = {.ports = ports, .count = (size_t)number(), .threads = 3};
+        const int inputs = number(), end = inputs + number();
+        const void *given[MAX_PORTS];
+        size_t bytes[MAX_PORTS];
+        if (end > MAX_PORTS) abort();
+        for (int i = 0; i < end; i++) {
+            ports[i].type = number();
+            given[i] = ports[i].data = array(&bytes[i]);
+        }
 
         const tl_backend *backend;
         for (int run = 0; (backend = tl_available_backend(run / 2)); run++) {
-            call.output = own(bytes, 0xA5);
-            (run % 2 ? run_on_host : run_on_core)(steps, step_count, arena_bytes, backend, &call);
-            if (memcmp(call.output, expected, bytes) != 0) {
+            for (int i = inputs; i < end; i++) ports[i].data = own(bytes[i], 0xA5);
+            (run % 2 ? run_on_host : run_on_core)(plan, backend, &call);
+            for (int i = inputs; i < end; i++) {
+                if (!differs(&ports[i], given[i], bytes[i])) continue;
                 fprintf(stderr, "case %d differs on %s (%s)\n", index, backend->name, run % 2 ? "host" : "core");
                 failures++;
             }

@@ -13,10 +13,11 @@ from microcontroller.__main__ import compare
 
 import tritlab
 from export import cases
-from support import assert_same_bits
+from support import assert_same_bits, branching
 from tritlab.data import sets
 from tritlab.export.c import footprint, plan, project
-from tritlab.runtime import Program, _core
+from tritlab.ir import reference
+from tritlab.runtime import Program, graph_of
 
 pytestmark = pytest.mark.native
 
@@ -74,7 +75,7 @@ def test_the_tiny_network_fits_and_takes_under_half_an_instruction_a_multiply_ad
     assert figures["instructions"] <= figures["int8_instructions"] / 2
     assert figures["instructions_a_mac"] < 0.5
 
-    needs = footprint.footprint(program._graph, "uint8")
+    needs = footprint.footprint(graph_of(program), "uint8")
     assert 0 < figures["flash_bytes"] - needs.constant_bytes - needs.code_bytes < 1500  # start-up code and memset
 
 
@@ -84,6 +85,7 @@ def many_models(tmp_path_factory):
     folder = tmp_path_factory.mktemp("many")
     graphs = [graph for graph, _ in map(cases.any_case, range(40)) if graph.weight_count < 30_000]
     graphs += [graph for graph, _ in cases.EDGES.values()]
+    graphs += [graph for graph, _ in map(branching.branching_case, range(40)) if graph.weight_count < 30_000]
     inputs = dict(cases.EDGES.values())
     kinds, lines = set(), []
     with pytest.MonkeyPatch.context() as patch:
@@ -91,19 +93,19 @@ def many_models(tmp_path_factory):
         patch.setattr(
             project,
             "known_answer",
-            lambda g, t: (inputs[g][0], Program(g).run(inputs[g])[0]) if g in inputs else noise(g, t),
+            lambda g, t: ([inputs[g][0]], reference.run(g, inputs[g][:1])) if g in inputs else noise(g, t),
         )
         for index, graph in enumerate(graphs):
             name, input_type = f"m{index}", "uint8" if index % 3 == 1 and graph not in inputs else "float32"
-            kinds |= {step.kind for step in plan.plan(graph, input_type).steps}
+            kinds |= {plan.kernel_of(step) for step in plan.plan(graph, input_type).steps}
             for file, data in project.files(graph, name, input_type, for_host=False).items():
                 (folder / file).parent.mkdir(exist_ok=True)
                 (folder / file).write_bytes(data)
             # One translation unit is quicker to build than a hundred, so each model's own names get its prefix.
             source = (folder / f"{name}.c").read_text() + (folder / "example.c").read_text()
-            lines.append(re.sub(r"(?<![.\w])(step\d+|(main|input|output|expected|memory)\b)", rf"{name}__\1", source))
-    assert kinds == set(footprint._KINDS)
-    checks = "".join(f"if (m{index}__main()) return {100 + index};\n" for index in range(len(graphs)))
+            lines.append(re.sub(r"(?<![.\w>])(step\d+|(main|(?:in|out)put(s|_\d+)?|expected(_\d+)?|memory)\b)", rf"{name}__\1", source))
+    assert kinds == footprint._CODE.keys() - footprint._SHARED.values()
+    checks = "".join(f"if (m{index}__main()) return {1 + index};\n" for index in range(len(graphs)))
     (folder / "all.c").write_text("#define NO_STDIO\n" + "".join(lines) + f"int main(void) {{\n{checks}return 0;\n}}\n")
     return [folder / "all.c", *sorted(folder.glob("tritlab/*.c"))]
 
@@ -159,7 +161,8 @@ def test_two_folders_build_together_and_a_damaged_model_fails_its_self_test(digi
         "add_executable(damaged first/example.c)\ntarget_link_libraries(damaged first)\n"
     )
     source = tmp_path / "first" / "first.c"
-    source.write_text(source.read_text().replace("TL_AFFINE", "TL_DIVIDE"))
+    # The first instruction of an expression turns from an affine one into a division.
+    source.write_text(re.sub(r"(_code\[\d+\] = {\s+)15,", r"\g<1>3,", source.read_text()))
     cmake(tmp_path, tmp_path / "build")
     call(tmp_path / "build" / "both")
     damaged = subprocess.run(tmp_path / "build" / "damaged", capture_output=True, text=True, check=False)
@@ -178,15 +181,15 @@ def test_the_host_example_gets_the_vector_kernels(digits, tmp_path):
     done = subprocess.run(
         tmp_path / "build" / "classify", input=x.astype("f4").tobytes(), capture_output=True, check=True
     )
-    assert done.stderr.decode() == f"running on {_core.backends()[-1]}\n"
+    assert done.stderr.decode() == f"running on {tritlab.backends()[-1]}\n"
     names, scores = zip(*(line.split("\t") for line in done.stdout.decode().splitlines()), strict=True)
     assert list(names) == [program.classes[best] for best in program.run(x).argmax(axis=1)]
     assert_same_bits(np.array(scores, np.float32), program.run(x).max(axis=1))
 
     # Other models need only that build's runtime.
     runtime = next((tmp_path / "build").rglob("libtritlab.a"))
-    for seed in range(6):
-        folder = tmp_path / f"m{seed}"
-        Program(cases.any_case(seed)[0]).export(folder, to="c", host=True, input_type=("float32", "uint8")[seed % 2])
-        call("cc", *WARNINGS, *folder.glob("*.c"), runtime, "-pthread", "-o", folder / "example")
-        assert call(folder / "example", text=True) == f"m{seed}: self-test passed on {_core.backends()[-1]}\n"
+    for seed in range(16):
+        folder, case = tmp_path / f"m{seed}", cases.any_case if seed < 6 else branching.branching_case
+        Program(case(seed)[0]).export(folder, to="c", host=True, input_type=("float32", "uint8")[seed % 2])
+        call("cc", *WARNINGS, *folder.glob("*.c"), runtime, "-pthread", "-lm", "-o", folder / "example")
+        assert call(folder / "example", text=True) == f"m{seed}: self-test passed on {tritlab.backends()[-1]}\n"

@@ -1,5 +1,6 @@
 """The C core under sanitisers, and on processors that this machine is not. `make test-native` runs these."""
 
+import ctypes
 import os
 import platform
 import subprocess
@@ -9,39 +10,56 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import graphs
-from tritlab.ir import arena, reference, steps
-from tritlab.runtime import _core
+import tritlab
+from support import branching, graphs
+from tritlab.ir import reference
+from tritlab.ir.primitives import PRIMITIVES
+from tritlab.plan import binary
+from tritlab.plan.schedule import host_plan
+from tritlab.plan.steps import Type
 
 pytestmark = pytest.mark.native
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 compiler")
 
 ROOT = Path(__file__).parents[2]
-KINDS = ["chain", "layer", "pool", "transpose", "average", "select", "concat"]
-LINKS = ["affine", "divide", "clamp", "add", "leaky"]
+BACKENDS = tritlab.backends()[1:]
 
 
 def numbers(*values):
     return np.array(values, "<i8").tobytes()
 
 
-def arrays(*values):
-    return b"".join(numbers(0) if a is None else numbers(a.nbytes) + a.tobytes() for a in values)
+def block(data):
+    return numbers(len(data)) + data
 
 
-def record(graph, x, expected):
-    scheduled = steps.schedule(graph)
-    offsets, arena_bytes = arena.place(scheduled)
-    data = numbers(len(scheduled), arena_bytes, len(x))
-    for index, step in enumerate(scheduled):
-        s = steps.describe(step, offsets, index)
-        data += numbers(KINDS.index(s["kind"]), s["source"], s["other"], s["result"], *s["input"], *s["output"])
-        data += numbers(*s.get("window", [0] * 8), *s.get("weight_levels", [0] * 3))
-        data += numbers(*(s.get(key, 0) for key in ("groups", "digits", "largest_sum", "slices", "run")))
-        data += numbers(len(s.get("links", [])))
-        data += arrays(*(s.get(key) for key in ("smallest", "weights", "thresholds", "indices", "floats")))
-        data += b"".join(numbers(LINKS.index(kind)) + arrays(a, b) for kind, a, b in s.get("links", []))
-    return data + arrays(x, expected)
+def pointers(item, at=0):
+    """Yield where each pointer lies in a ctypes structure or array, and its value."""
+    if isinstance(item, ctypes.Array):
+        for index, element in enumerate(item):
+            yield from pointers(element, at + index * ctypes.sizeof(element))
+    elif isinstance(item, ctypes.Structure):
+        for name, kind in item._fields_:
+            value, place = getattr(item, name), at + getattr(type(item), name).offset
+            yield from [(place, value)] if kind is ctypes.c_void_p and value else pointers(value, place)
+
+
+def record(graph, inputs, outputs):
+    """Return a case: the plan's pieces of memory, the pointers between them, and the arrays of its ports."""
+    plan = binary.encode(host_plan(graph))
+    pieces = [plan, *plan.owned]
+    sizes = [piece.nbytes if isinstance(piece, np.ndarray) else ctypes.sizeof(piece) for piece in pieces]
+    addresses = [piece.ctypes.data if isinstance(piece, np.ndarray) else ctypes.addressof(piece) for piece in pieces]
+    links = [(index, at, addresses.index(to)) for index, piece in enumerate(pieces) for at, to in pointers(piece)]
+    data = numbers(len(pieces)) + b"".join(map(block, map(ctypes.string_at, addresses, sizes)))
+    data += numbers(len(links), *np.ravel(links), len(inputs[0]), len(inputs), len(outputs))
+    for array in *inputs, *outputs:
+        data += numbers(Type[array.dtype.name.replace("bool", "uint8").upper()]) + block(array.tobytes())
+    return data
+
+
+def recorded(graph, *inputs):
+    return record(graph, inputs, reference.run(graph, *inputs))
 
 
 @pytest.fixture(scope="module")
@@ -50,12 +68,15 @@ def cases(tmp_path_factory):
     for seed in range(250):
         graph, x = graphs.random_case(seed)
         x = np.tile(x[:1], (30, *[1] * (x.ndim - 1))) if seed % 25 == 0 else x  # threads then take whole passes
-        records.append(record(graph, x, reference.run(graph, x)))
+        records.append(recorded(graph, x))
     for seed in range(150):
         graph, x = graphs.narrow_case(seed)
-        records.append(record(graph, x, reference.run(graph, x)))
+        records.append(recorded(graph, x))
     for index, case in enumerate(graphs.ALIGNED):
-        records.append(record(*graphs.aligned_case(*case, rows=1 + 4 * (index % 2))))
+        graph, x, sums = graphs.aligned_case(*case, rows=1 + 4 * (index % 2))
+        records.append(record(graph, [x], [sums]))
+    for graph, inputs in *map(branching.branching_case, range(300)), *map(branching.primitive_case, PRIMITIVES):
+        records.append(recorded(graph, *inputs))
     path = tmp_path_factory.mktemp("native") / "cases"
     path.write_bytes(numbers(len(records)) + b"".join(records))
     return path, len(records)
@@ -76,7 +97,7 @@ def replay(cases, name, *options, runner=()):
 
 def test_addresses_and_undefined_behaviour(cases):
     options = "-DTRITLAB_SANITIZE=address,undefined", "-DCMAKE_C_FLAGS_RELEASE=-O1"
-    assert replay(cases, "asan", *options) == _core.backends()
+    assert replay(cases, "asan", *options) == BACKENDS
 
 
 def test_data_races(cases):
@@ -84,12 +105,12 @@ def test_data_races(cases):
     runner = "setarch", platform.machine(), "--addr-no-randomize"
     assert (
         replay(cases, "tsan", "-DTRITLAB_SANITIZE=thread", "-DCMAKE_C_FLAGS_RELEASE=-O1", runner=runner)
-        == _core.backends()
+        == BACKENDS
     )
 
 
 def test_clang_builds_the_same_program(cases):
-    assert replay(cases, "clang", "-DCMAKE_C_COMPILER=clang") == _core.backends()
+    assert replay(cases, "clang", "-DCMAKE_C_COMPILER=clang") == BACKENDS
 
 
 @on_x86

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 from torch.export.graph_signature import InputKind, OutputKind
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from tritlab.errors import CompileError
 from tritlab.quant.example import Example, call, map_tensors, run_example, tensors_in
@@ -45,7 +46,7 @@ class LayerCall:
 
 @dataclass(frozen=True)
 class Captured:
-    """A model's operations, with nothing changed in place."""
+    """A model's operations, in which only an operation's own result shows what it changed in place."""
 
     sources: list[fx.Node]
     results: list[fx.Node]
@@ -148,7 +149,7 @@ def _export(model: nn.Module, inputs: tuple[Tensor, ...]) -> torch.export.Export
     try:
         with torch.no_grad():
             exported = torch.export.export(model, inputs, strict=False)
-        if any(_is_mutating(node.target) for node in exported.graph.nodes):
+        if _hides_changes(exported):
             with warnings.catch_warnings(action="ignore", category=FutureWarning):  # about torch's own internals
                 exported = exported.run_decompositions({})
     except Exception as error:  # torch.export has no one type for what it cannot trace
@@ -160,5 +161,22 @@ def _export(model: nn.Module, inputs: tuple[Tensor, ...]) -> torch.export.Export
     return exported
 
 
-def _is_mutating(operation: Any) -> bool:
-    return bool(getattr(getattr(operation, "_schema", None), "is_mutable", False))
+def _hides_changes(exported: torch.export.ExportedProgram) -> bool:
+    """Tell whether an in-place operation changes the model's state, or memory that a later node reads by another name.
+
+    Otherwise it can be read as its out-of-place form, which spares torch a second trace that takes twice as long.
+    """
+    nodes = list(exported.graph.nodes)
+    places = {node: place for place, node in enumerate(nodes)}
+    last_read: dict[StorageWeakRef, int] = {}
+    for place, node in enumerate(nodes):
+        storages = [StorageWeakRef(x.untyped_storage()) for x in tensors_in(node.meta.get("val"))]
+        schema = getattr(node.target, "_schema", None)
+        if schema and schema.is_mutable:
+            first, *others = (bool(each.alias_info and each.alias_info.is_write) for each in schema.arguments)
+            if not first or any(others) or len(storages) != 1 or last_read.get(storages[0], len(nodes)) > place:
+                return True
+        is_state = node.op == "placeholder" and node.name not in exported.graph_signature.user_inputs
+        end = len(nodes) if is_state else max((places[user] for user in node.users), default=place)
+        last_read |= {storage: max(end, last_read.get(storage, 0)) for storage in storages}
+    return False

@@ -48,6 +48,8 @@ class Fusion:
         terms = _with_affines(list(kept.values()))
         roots = [terms[term] for term in kept.values()]
         ordered = in_order(roots)
+        if not any(term.kind == "argument" for term in ordered):  # C has no empty array, so a step keeps a source
+            ordered.insert(0, next(iter(self._sources)))
         arguments = [term for term in ordered if term.kind == "argument"]
         row, piece = self._pieces(target)
         sources = [_placed(self._sources[term], row, piece) for term in arguments]
