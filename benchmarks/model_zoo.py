@@ -1,16 +1,16 @@
 """How many of the convolutional families of torchvision and timm compile exactly. `make sweep` runs this.
 
-    python benchmarks/model_zoo.py [library/name ...]
+    python benchmarks/model_zoo.py [--levels ternary] [library/name ...]
 
 A family is the models of one library whose names begin with the same word, and it stands or falls with its smallest.
 It is convolutional unless that model has attention, which is a matrix product of two tensors that both depend on the
-input. The weights are random. A model counts if it is exact, with the same bits on every backend, both when ternary and
-at eight bits. Two errors guard against a formula that is wrong in both the model and the program: that of the 8-bit
-program, and that of tritlab's functions with no quantization at all, each relative to the float model's output.
+input. The weights are random. A model counts if it is exact, with the same bits on every backend. Two errors guard
+against a formula that is wrong in both the model and the program: that of the program, and that of tritlab's functions
+with no quantization at all, each relative to the float model's output.
 """
 
+import argparse
 import re
-import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
@@ -24,7 +24,9 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 import tritlab
+from tritlab.functions import DEFINITIONS
 from tritlab.quant.example import map_tensors, tensors_in
+from tritlab.quant.fixed_order import replacing
 
 SIDES = 64, 128, 224, 299  # the first that a model takes is used
 BATCH = 8
@@ -103,41 +105,48 @@ def flat(outputs: Any) -> np.ndarray:
     return np.concatenate([y.numpy().ravel() for y in tensors_in(map_tensors(torch.as_tensor, outputs))])
 
 
-def exact_outputs(model: nn.Module, x: Tensor, **levels: str) -> np.ndarray:
-    quantized = tritlab.quantize(model, x, **levels).eval()
-    program, expected = tritlab.compile(quantized, x[:2]), flat(quantized(x[:2]))
-    if not program.exact:
-        raise tritlab.Error("it compiles, but is not exact")
-    for backend in tritlab.backends()[1:]:
-        if flat(program.run(x[:2].numpy(), backend=backend)).tobytes() != expected.tobytes():
-            raise tritlab.Error(f"its bits differ on {backend}")
-    return expected
+def relative_error(outputs: Any, truth: Any) -> float:
+    return float(np.linalg.norm(flat(outputs) - flat(truth)) / np.linalg.norm(flat(truth)))
 
 
 @torch.no_grad()
-def errors(model: nn.Module, x: Tensor) -> list[float]:
-    """Return the relative errors at eight bits and without quantization. Raises unless the model counts."""
-    exact_outputs(model, x)
-    eight_bits = exact_outputs(model, x, weights="int8", activations="int8")
-    unrounded = tritlab.quantize(model, x[:2], weights="float", activations="float").eval()
-    truth = flat(model(x[:2]))
-    return [np.linalg.norm(y - truth) / np.linalg.norm(truth) for y in (eight_bits, flat(unrounded(x[:2])))]
+def quantized_error(model: nn.Module, x: Tensor, levels: str) -> float:
+    """Return the program's error. Raises unless it has the quantized model's bits on every backend."""
+    quantized = tritlab.quantize(model, x, weights=levels, activations=levels).eval()
+    program, expected = tritlab.compile(quantized, x[:2]), quantized(x[:2])
+    if not program.exact:
+        raise tritlab.Error("it compiles, but is not exact")
+    for backend in tritlab.backends()[1:]:
+        if flat(program.run(x[:2].numpy(), backend=backend)).tobytes() != flat(expected).tobytes():
+            raise tritlab.Error(f"its bits differ on {backend}")
+    return relative_error(expected, model(x[:2]))
+
+
+@torch.no_grad()
+def unrounded_error(model: nn.Module, x: Tensor) -> float:
+    """Return the error of tritlab's definitions alone."""
+    with replacing(frozenset(DEFINITIONS)):
+        outputs = model(x[:2])
+    return relative_error(outputs, model(x[:2]))
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--levels", default="int8")
+    options = parser.parse_args()
     warnings.simplefilter("ignore")
-    tried, found = 0, []
-    for name in sys.argv[1:] or families():
+    tried, errors = 0, []
+    for name in options.names or families():
         if side := side_if_convolutional(name):
             tried += 1
+            model, x = prepared(name, side)
             try:
-                found.append(errors(*prepared(name, side)))
-                print(f"{name}: exact; errors {found[-1][0]:.3f} at 8 bits, {found[-1][1]:.1e} unrounded", flush=True)
+                errors.append((quantized_error(model, x, options.levels), unrounded_error(model, x)))
+                print(f"{name}: exact; error {errors[-1][0]:.3f}, unrounded {errors[-1][1]:.1e}", flush=True)
             except tritlab.Error as error:
                 print(f"{name}: {' '.join(str(error).split())[-400:]}", flush=True)
-    print(
-        f"{len(found)} of {tried} are exact. Median errors: {np.median(found, axis=0)}; largest: {np.max(found, axis=0)}"
-    )
+    print(f"{len(errors)} of {tried} are exact. Errors: median {np.median(errors, 0)}, largest {np.max(errors, 0)}")
 
 
 if __name__ == "__main__":

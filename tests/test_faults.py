@@ -150,7 +150,7 @@ def test_a_run_out_of_memory_keeps_its_checkpoint_and_goes_on_in_smaller_batches
 
 
 def test_running_out_of_memory_elsewhere_is_an_error_with_advice(cli):
-    program = tritlab.Program(graphs.chain((1, 1), graphs.ops.Select(1, np.zeros(2**20, np.int32))))
+    program = tritlab.Program(graphs.chain((1, 1), graphs.ops.Select(2, np.zeros(2**20, np.int32))))
     with scarcity.memory(2**30), pytest.raises(tritlab.Error, match="Run fewer inputs"):
         program.run(np.zeros((1000, 1, 1)))
     with scarcity.memory(2**30):

@@ -44,8 +44,6 @@ def pool(source, size=(1, 1), dilation=(1, 1), padding=(0, 0, 0, 0)):
 CLAMP = {"low": 0.0, "high": None}
 PROGRAMS = {
     "10,001 operations are past": ([1], [node("Clamp", at, **CLAMP) for at in range(10_001)]),
-    "bytes of tables": ([2**28], [node("Clamp", 0, **CLAMP)]),
-    "1,073,741,824 bytes of tables": ([2**14, 2**14], [node("Permute", 0, axes=[1, 0])]),
     "tensors of one input are past": (
         [1, 2**14, 2**14],
         [*(pool(0) for _ in range(4)), node("Add", 1, 2), node("Add", 3, 4), node("Add", 5, 6)],
@@ -63,6 +61,24 @@ def test_a_program_that_asks_for_too_much(message):
     store.save("m.trit", "program", 1, {"input_shape": shape, "nodes": nodes}, {"one": np.ones(1, np.float32)})
     with scarcity.memory(SPARE), pytest.raises(tritlab.Error, match=f"m.trit is not a valid program.*{message}"):
         tritlab.load("m.trit")
+
+
+def test_a_constant_that_many_nodes_read():
+    nodes = [node("Input", shape=[1, 2**18]), node("Constant", array={"tensor": "c"})]
+    nodes += [node("Pointwise", at + 1 if at else 0, 1, expression=0) for at in range(1000)]
+    body = {"nodes": nodes, "outputs": [{"value": 1001}], "expressions": [[2, [], [["add", 0, 1]], 2]]}
+    store.save("m.trit", "program", 2, body, {"c": np.ones((1, 2**18), np.float32)})
+    with scarcity.memory(SPARE), pytest.raises(tritlab.Error, match="1,052,672,000 bytes of tables"):
+        tritlab.load("m.trit")
+
+
+@pytest.mark.parametrize(
+    ("shape", "only"), [([2**28], node("Clamp", 0, **CLAMP)), ([2**14, 2**14], node("Permute", 0, axes=[1, 0]))]
+)
+def test_loading_builds_nothing_of_a_tensors_size(shape, only):
+    store.save("m.trit", "program", 1, {"input_shape": shape, "nodes": [only]}, {})
+    with scarcity.memory(SPARE):
+        assert tritlab.load("m.trit").input_shape == tuple(shape)
 
 
 @pytest.mark.parametrize(("depth", "message"), [(40, "levels deep"), (100_000, "damaged")])

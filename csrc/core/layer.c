@@ -85,7 +85,8 @@ tl_status tl_run_layer(const tl_layer *layer, const tl_layer_step *step, const t
             backend->finish(layer, &written, space.sums, output);
         }
         if (!step->epilogue) continue;
-        status = run_epilogue(layer, step, backend, *pass, &tile, first_channel, tile.first_channel + tile.channels, &space);
+        status =
+            run_epilogue(layer, step, backend, *pass, &tile, first_channel, tile.first_channel + tile.channels, &space);
     }
     return status;
 }

@@ -98,7 +98,8 @@ typedef struct {
     int start;
     const tl_axis *axes;
     int axes_count;
-    int target; /* the register that it is loaded into, or -1 if every piece is a run of floats that can stay in place */
+    int target; /* the register that it is loaded into, or -1 if every piece is a run of floats that can stay in place
+                 */
 } tl_source;
 
 typedef struct {

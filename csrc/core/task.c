@@ -57,7 +57,8 @@ double tl_task_cost(const tl_task *task) { return task->cost; }
 
 tl_status tl_run_part(const tl_task *task, const tl_pass *pass, int part, int parts, void *scratch) {
     const tl_step *step = task->step;
-    if (step->kind == TL_LAYER) return tl_run_layer(&task->layer, step->body, task->backend, pass, part, parts, scratch);
+    if (step->kind == TL_LAYER)
+        return tl_run_layer(&task->layer, step->body, task->backend, pass, part, parts, scratch);
     int units = pass->inputs * step->units;
     int first = tl_share(units, part, parts), end = tl_share(units, part + 1, parts);
     return first < end ? task->backend->runners[step->kind](step->body, pass, first, end, scratch) : TL_OK;

@@ -18,8 +18,8 @@ typedef struct tl_workspace tl_workspace;
 typedef struct {
     const tl_port *ports; /* the inputs and then the outputs, each row-major with the batch first */
     size_t count;         /* the batch's length */
-    int threads;     /* at most; small jobs use fewer */
-    double *seconds; /* NULL, or for each step a total to add its time to */
+    int threads;          /* at most; small jobs use fewer */
+    double *seconds;      /* NULL, or for each step a total to add its time to */
 } tl_call;
 
 /* Both return NULL if memory runs out. The plan, and all that it points to, must outlive the program. */

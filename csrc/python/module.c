@@ -14,7 +14,7 @@
  */
 typedef struct {
     tl_program *program;
-    Py_buffer steps; /* a tl_plan, whose owner keeps all that it points to */
+    Py_buffer steps;         /* a tl_plan, whose owner keeps all that it points to */
     size_t sizes[MAX_PORTS]; /* each port's elements for one input */
     int inputs, ports, idle_count;
     tl_workspace *idle[MAX_IDLE];

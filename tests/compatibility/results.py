@@ -15,6 +15,7 @@ from tritlab.lab.folder import RunFolder
 from tritlab.lab.problem import load_problem
 from tritlab.lab.team import Team
 from tritlab.lab.trainer import Trainer
+from tritlab.runtime import graph_of
 
 
 def names(folder):
@@ -43,12 +44,15 @@ def quantised(method):
 
 
 def _program(program):
+    graph = graph_of(program)
+    given = (inputs(graph.types[value].shape[1:]).astype(graph.types[value].element) for value in graph.inputs)
+    outputs = program.run(graph.input_structure.build(given))
     facts = {
         "classes": program.classes,
         "exact": program.exact,
-        "outputs": bits(program.run(inputs(program.input_shape))),
+        "outputs": {key: bits(y) for key, y in outputs.items()} if isinstance(outputs, dict) else bits(outputs),
     }
-    return facts | {"preprocessing": program._graph.preprocessing and vars(program._graph.preprocessing)}
+    return facts | {"preprocessing": graph_of(program).preprocessing and vars(graph_of(program).preprocessing)}
 
 
 @torch.no_grad()

@@ -1,14 +1,13 @@
 import json
 import shutil
 import sys
-import typing
 from pathlib import Path
 
 import pytest
 
-import tritlab
 from compatibility import results
-from tritlab.ir.ops import Op
+from tritlab import store
+from tritlab.ir import version1
 
 RELEASES = sorted(Path(__file__).parent.glob("release-*"))
 EXPECTED = {
@@ -35,9 +34,9 @@ def test_a_released_file_gives_what_it_gave(path):
     assert_holds(results.of(path), EXPECTED[path])
 
 
-def test_the_released_programs_hold_every_operation():
-    programs = (tritlab.load(path) for path in EXPECTED if path.suffix == ".trit")
-    assert {type(node.op) for program in programs for node in program._graph.nodes} == set(typing.get_args(Op))
+def test_the_released_programs_hold_every_operation_of_version_1():
+    programs = (store.load(path, "program", 1).body for path in RELEASES[0].glob("*.trit"))
+    assert {node["op"] for body in programs for node in body["nodes"]} == version1._OPERATIONS.keys()
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)

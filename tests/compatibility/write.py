@@ -18,7 +18,7 @@ import torch
 
 import tritlab
 from compatibility import results
-from support import graphs
+from support import branching
 from tritlab.analysis import device
 from tritlab.bags.example import synthetic_films
 from tritlab.cli import main
@@ -36,7 +36,7 @@ def command(line):
 
 def write_programs():
     """Between them, the smallest random graphs hold every operation."""
-    cases = sorted((graphs.random_case(seed)[0] for seed in range(400)), key=lambda graph: len(file.dumps(graph)))
+    cases = sorted((branching.branching_case(seed)[0] for seed in range(400)), key=lambda graph: len(file.dumps(graph)))
     seen = set()
     for graph in cases:
         if new := {type(node.op).__name__ for node in graph.nodes} - seen:

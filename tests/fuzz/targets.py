@@ -15,10 +15,11 @@ import numpy as np
 
 import tritlab
 from fuzz.edits import Script, edit_bytes, edit_cells, edit_container
-from support import graphs
+from support import branching, graphs
 from tritlab import store
 from tritlab.data import arrays, cifar
 from tritlab.ir import file
+from tritlab.runtime import engine_of, graph_of
 
 RELEASED = Path(__file__).parents[1] / "compatibility" / "release-1"
 TARGETS = {}
@@ -47,7 +48,12 @@ def _forged(script, contents, kind, path):
 
 @functools.cache
 def _program(seed):
-    contents = file.encode((graphs.random_case if seed % 4 else graphs.narrow_case)(seed)[0])
+    """Return the contents of a file of version 2, or for some seeds those of a released one."""
+    if seed % 8 == 7:
+        released = sorted(RELEASED.glob("*.trit"))
+        return _released(released[seed // 8 % len(released)].name, "program")
+    case = [graphs.narrow_case, graphs.random_case, branching.branching_case, branching.branching_case][seed % 4]
+    contents = file.encode(case(seed)[0])
     return store.Contents(contents.version, json.loads(json.dumps(contents.body)), contents.tensors)
 
 
@@ -59,14 +65,22 @@ def _released(name, kind):
 @target
 def program(script, folder):
     loaded = tritlab.load(_forged(script, _program(script.below(256)), "program", folder / "model.trit"))
-    graph = loaded._graph
-    if max(kind.size for kind in graph.types) < 2**20 and sum(map(graph.macs, range(1, len(graph.types)))) < 2**22:
-        x = np.random.default_rng(0).standard_normal((1 + script.below(3), *loaded.input_shape), np.float32)
-        first, *others = (loaded.run(x, backend=name, threads=2) for name in tritlab.backends()[1:])
+    graph = graph_of(loaded)
+    work = sum(
+        node.op.work(graph.types[node.inputs[0]]) * y.size
+        for node, y in zip(graph.nodes, graph.types, strict=True)
+        if node.inputs
+    )
+    if max(kind.size for kind in graph.types) < 2**20 and work < 2**22:
+        rng, rows = np.random.default_rng(0), 1 + script.below(3)
+        types = (graph.types[value] for value in graph.inputs)
+        inputs = [(2 * rng.standard_normal((rows, *x.shape[1:]))).astype(x.element) for x in types]
+        first, *others = (engine_of(loaded).run(inputs, 2, name) for name in tritlab.backends()[1:])
         if script.below(4) == 0 and all(_is_near(node.op) for node in graph.nodes):
-            others.append(loaded.run(x, backend="reference"))
+            others.append(engine_of(loaded).run(inputs, 1, "reference"))
         for other in others:
-            np.testing.assert_array_equal(first, other)
+            for ours, theirs in zip(first, other, strict=True):
+                np.testing.assert_array_equal(ours, theirs)
 
 
 def _is_near(op):

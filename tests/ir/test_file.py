@@ -8,13 +8,13 @@ import pytest
 import safetensors.numpy
 
 import tritlab
-from support import assert_same_bits, graphs
+from support import assert_same_bits, assert_same_outputs, branching, graphs
 from tritlab import store
 from tritlab.ir import file, ops
 from tritlab.ir.types import Levels
 from tritlab.ir.weights import Weights
 from tritlab.ir.window import Window
-from tritlab.runtime import Program
+from tritlab.runtime import Program, graph_of
 
 
 @pytest.fixture
@@ -26,9 +26,10 @@ def path(tmp_path):
         ops.Quantize(0.5, graphs.TERNARY),
         ops.Conv(weights=weights, window=Window((3, 3)), thresholds=thresholds, levels=graphs.TRIT),
         ops.MaxPool(Window((2, 2)), np.array([True, False])),
-        ops.Cast(),
-        ops.Clamp(0.0, None),
-        ops.Reshape((2,)),
+        graphs.CAST,
+        lambda x: x.at_least(0.0),
+        graphs.affine([2, 3], 0.5),
+        ops.Reshape((1, 2)),
         classes=("<b>größe</b>", "猫"),
     )
     Program(graph).save(tmp_path / "model.trit")
@@ -36,12 +37,13 @@ def path(tmp_path):
 
 
 def test_random_programs_load_as_they_were_saved(tmp_path):
-    for seed in range(60):
-        graph, x = graphs.random_case(seed)
+    for seed in range(120):
+        graph, x = branching.branching_case(seed) if seed % 2 else graphs.random_case(seed)
+        inputs = x if seed % 2 else [x]
         Program(graph).save(tmp_path / "model.trit")
         loaded = tritlab.load(tmp_path / "model.trit")
-        assert_same_bits(loaded.run(x), Program(graph).run(x))
-        assert file.dumps(loaded._graph) == file.dumps(graph)
+        assert_same_outputs(branching.run(loaded, inputs), branching.run(Program(graph), inputs))
+        assert file.dumps(graph_of(loaded)) == file.dumps(graph)
 
 
 def test_five_trits_make_a_byte_lowest_first():
@@ -76,7 +78,7 @@ def test_the_message_says_what_is_wrong(path):
     whole = path.read_bytes()
     for data, message in [
         (whole[:-1] + bytes([whole[-1] ^ 1]), "do not match their checksum"),
-        (store.dumps("program", 2, {}, {}), "version 2, newer than this tritlab"),
+        (store.dumps("program", 3, {}, {}), "version 3, newer than this tritlab"),
         (store.dumps("checkpoint", 1, {}, {}), "holds a checkpoint, not a program"),
         (safetensors.numpy.save({"a": np.ones(1)}), "safetensors file, but not a tritlab program"),
         (b"PK\3\4" + bytes(99), "not a tritlab program"),
@@ -93,20 +95,23 @@ def test_the_message_says_what_is_wrong(path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda body, _: body.update(input_shape=[1, 2**20, 2**20]), "past the limit"),
-        (lambda body, _: body["nodes"][1]["weights"].update(shape=[2**20, 1, 3, 3]), "must be uint8 of shape"),
-        (lambda body, _: body["nodes"][1]["window"].update(padding=[2**24] * 4), "past the limit"),
-        (lambda body, _: body["nodes"][1].update(inputs=[4]), "its inputs must be"),
-        (lambda body, _: body["nodes"][2]["window"].update(padding=[2, 0, 0, 0]), "nothing but padding"),
-        (lambda body, _: body["nodes"][3].update(op="Exec"), "'Exec', which this tritlab does not know"),
+        (lambda body, _: body["nodes"][0].update(shape=[1, 1, 2**20, 2**20]), "past the limit"),
+        (lambda body, _: body["nodes"][2]["weights"].update(shape=[2**20, 1, 3, 3]), "must be uint8 of shape"),
+        (lambda body, _: body["nodes"][2]["window"].update(padding=[2**24] * 4), "past the limit"),
+        (lambda body, _: body["nodes"][2].update(inputs=[4]), "its inputs must be"),
+        (lambda body, _: body["nodes"][3]["window"].update(padding=[2, 0, 0, 0]), "nothing but padding"),
+        (lambda body, _: body["nodes"][4].update(op="Exec"), "'Exec', which this tritlab does not know"),
+        (lambda body, _: body["expressions"][1][2][0].__setitem__(0, "sin"), "the primitive 'sin' is unknown"),
+        (lambda body, _: body["expressions"][1][2][0].__setitem__(1, 2), "its operands must be"),
+        (lambda body, _: body["outputs"][0].update(value=3), "an output cannot be quantized"),
         (lambda _, tensors: tensors["2.weights.data"].fill(250), "stands for no codes"),
         (lambda _, tensors: tensors.pop("2.thresholds"), "malformed"),
     ],
 )
 def test_absurd_contents_are_refused_though_the_checksum_holds(path, change, message):
-    contents = store.load(path, "program", 1)
+    contents = store.load(path, "program", file.VERSION)
     change(contents.body, contents.tensors)
-    store.save(path, "program", 1, contents.body, contents.tensors)
+    store.save(path, "program", file.VERSION, contents.body, contents.tensors)
     with pytest.raises(tritlab.Error, match=message):
         tritlab.load(path)
 
@@ -120,13 +125,13 @@ def places(value):
 
 
 def test_any_entry_replaced_by_anything_is_refused_or_runs_as_the_reference(path):
-    contents = store.load(path, "program", 1)
+    contents = store.load(path, "program", file.VERSION)
     ran = 0
     for container, key in places(contents.body):
         original = container[key]
         for value in None, -1, 0, 2, 2**40, 0.5, True, "x", [], [1, 1], {}, {"tensor": "2.thresholds"}:
             container[key] = copy.copy(value)
-            path.write_bytes(store.dumps("program", 1, contents.body, contents.tensors))
+            path.write_bytes(store.dumps("program", file.VERSION, contents.body, contents.tensors))
             with contextlib.suppress(tritlab.Error):
                 program = tritlab.load(path)
                 x = np.random.default_rng(0).standard_normal((2, *program.input_shape))

@@ -12,7 +12,8 @@ from torch.nn import functional
 import tritlab
 from support.models import Call, everywhere
 from tritlab.ir import ops
-from tritlab.quant import averages
+from tritlab.quant.fixed_order import AVERAGES_AND_NORMS, replacing
+from tritlab.runtime import graph_of
 
 
 class NormAndActivation(nn.BatchNorm2d):
@@ -29,6 +30,16 @@ def prelu(slopes):
 def shuffled_halves(_, y):
     left, right = y.chunk(2, dim=1)
     return torch.stack([right.relu(), left], dim=2).flatten(1, 2)
+
+
+def written_slices(_, y):
+    y = y.sigmoid()
+    y[..., :2] = y[..., :2] * 2 - 0.5
+    y[:, 1] += y[:, 0]
+    y[:, :, ::3] = 0.25
+    out = torch.zeros_like(y)
+    out[:, 2:] = y[:, :2] ** 2
+    return out + y
 
 
 PARTS = {
@@ -56,6 +67,64 @@ PARTS = {
     "upsampling": nn.Upsample(scale_factor=1.5),
     "a norm's subclass": NormAndActivation(4),
     "a synchronised norm": nn.SyncBatchNorm(4),
+    "uneven maxima": nn.AdaptiveMaxPool2d((4, 3)),
+    "softmax": Call(
+        lambda _, y: torch.cat([y.softmax(1), y.log_softmax(-1), y.softmax(2), functional.softmin(y, 1)], 1)
+    ),
+    "norms": nn.Sequential(
+        *(nn.LayerNorm(7), nn.LayerNorm([4, 6, 7], bias=False), nn.GroupNorm(2, 4), nn.GroupNorm(1, 4, affine=False)),
+        *(nn.InstanceNorm2d(4, affine=True), nn.InstanceNorm2d(4, track_running_stats=True), nn.RMSNorm([6, 7])),
+    ),
+    "reductions": Call(
+        lambda _, y: torch.cat(
+            [
+                *(y.sum((2, 3)), y.amax((1, 3)), y.amin((-1, 1)), y.max(1).values.min(2).values, y.var((2, 3))),
+                *(y.std((1, 2), correction=0), y.norm(dim=(2, 3)), y.norm(1, (1, 2)), y.logsumexp((1, 3))),
+                *(
+                    torch.linalg.vector_norm(y, 3, (1, 2)),
+                    y.argmax(1).sum(1),
+                    y.argmin(-1).amax(1),
+                    (y > 1).any(1).sum(1),
+                ),
+            ],
+            dim=1,
+        )
+    ),
+    "unit vectors": Call(
+        lambda _, y: functional.normalize(y, dim=1) * functional.cosine_similarity(y, y.flip(2))[:, None]
+    ),
+    "broadcasts": Call(
+        lambda _, y: (y * y[:, :1] - y[..., :1] / (y[:, :, 2:3].abs() + 1)) * torch.arange(7) + 2 / (1 + y * y)
+    ),
+    "conditions": Call(
+        lambda _, y: (
+            torch.where((y > 0) & ~(y >= 1), y, y.flip(1).masked_fill(y < -1, 3.0)).maximum(y.mean(1, True))
+            + torch.ones_like(y).add(y.round(), alpha=0.3)
+        )
+    ),
+    "squeeze and excite": Call(
+        lambda m, y: y * m.b(functional.silu(m.a(y.mean((2, 3), keepdim=True)))).sigmoid(),
+        a=nn.Conv2d(4, 2, 1),
+        b=nn.Conv2d(2, 4, 1),
+    ),
+    "resizing": nn.Sequential(
+        nn.Upsample(scale_factor=1.7, mode="bilinear"),
+        nn.UpsamplingBilinear2d((5, 16)),
+        nn.Upsample((9, 7), mode="bicubic"),
+        nn.Flatten(2),
+        nn.Upsample(scale_factor=0.5, mode="linear", align_corners=True),
+    ),
+    "shuffles": nn.Sequential(
+        nn.ChannelShuffle(2), nn.PixelShuffle(2), nn.Conv2d(1, 3, 1), nn.PixelUnshuffle(2), nn.GLU(1)
+    ),
+    "written slices": Call(written_slices),
+    "axes folded into the batch": Call(
+        lambda m, y: m.a(y.reshape(-1, 2, 6, 7)).softmax(1).reshape(len(y), 6, -1), a=nn.Conv2d(2, 3, 3)
+    ),
+    "constant indices": Call(lambda _, y: torch.cat([y[:, [3, 0, 0]], y[:, torch.tensor([-1])]], 1).unfold(3, 3, 2)),
+    "a class token": Call(
+        lambda m, y: torch.cat([m.a.bias.expand(len(y), 1, 4), y.flatten(2).mT], 1), a=nn.LayerNorm(4)
+    ),
 }
 
 
@@ -69,12 +138,38 @@ def test_it_compiles_exactly_and_keeps_torchs_meaning(name):
     torch.testing.assert_close(unrounded.eval()(x), model.eval()(x))
 
 
+@pytest.mark.parametrize("weights", ["ternary", "binary"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"kernel_size": 2, "stride": 2},
+        {"kernel_size": 4, "stride": 2, "padding": 1, "bias": False},
+        {"kernel_size": 3, "stride": 2, "padding": 1, "output_padding": 1, "groups": 2},
+        {"kernel_size": (3, 1), "stride": (1, 3), "padding": (2, 0), "dilation": (2, 1), "output_padding": (1, 2)},
+        {"kernel_size": (3,), "stride": 4, "groups": 2},
+    ],
+)
+def test_transposed_convolutions(options, weights):
+    is_1d = options["kernel_size"] == (3,)
+    x = torch.randn(2, 4, 5) if is_1d else torch.randn(2, 4, 5, 3)
+    layer = (nn.ConvTranspose1d if is_1d else nn.ConvTranspose2d)(4, 6, **options)
+    everywhere(tritlab.quantize(layer, x, weights=weights), x)
+    fine = tritlab.compile(tritlab.quantize(layer, x, weights="int8"), x)
+    torch.testing.assert_close(torch.tensor(fine.run(x.numpy())), layer(x), atol=0.03, rtol=0)
+    both = nn.Sequential(nn.Identity(), layer, (nn.Conv1d if is_1d else nn.Conv2d)(6, 2, 1))
+    model = tritlab.quantize(both, x, keep_float=["1"], weights="float", activations="float")
+    with pytest.warns(UserWarning, match="floats are summed in 1, 2"):
+        torch.testing.assert_close(torch.tensor(tritlab.compile(model, x).run(x.numpy())), both(x))
+
+
 def test_pooling_has_torchs_windows_for_every_option():
-    x = torch.randn(1, 2, 7, 10, dtype=torch.float64)
-    for options in itertools.product([2, (3, 4)], [None, 1, (3, 2)], [0, 1], [False, True], [False, True], [None, 5]):
-        torch.testing.assert_close(averages.avg_pool(2, x, *options), functional.avg_pool2d(x, *options))
-    for size in 1, (3, 4), (9, None):
-        torch.testing.assert_close(averages.adaptive_avg_pool(2, x, size), functional.adaptive_avg_pool2d(x, size))
+    x = torch.randn(1, 2, 7, 10)
+    choices = itertools.product([2, (3, 4)], [None, 1, (3, 2)], [0, 1], [False, True], [False, True], [None, 5])
+    calls = [(functional.avg_pool2d, options) for options in choices]
+    for function, options in [*calls, *((functional.adaptive_avg_pool2d, [size]) for size in (1, (3, 4), (9, None)))]:
+        with replacing(AVERAGES_AND_NORMS):
+            ours = function(x, *options)
+        torch.testing.assert_close(ours, function(x, *options))
 
 
 def test_an_average_is_not_taken_in_integers():
@@ -89,16 +184,16 @@ def test_averages_survive_copying_errors_and_other_layouts():
     model = tritlab.quantize(nn.Sequential(nn.Conv2d(3, 20, 1), nn.AdaptiveAvgPool2d(1)), x).eval()
     copied = pickle.loads(pickle.dumps(model)).to(memory_format=torch.channels_last)
     assert torch.equal(copied(x), model(x))
-    with pytest.raises(ValueError, match=r"shorter|longer"):
+    with pytest.raises(IndexError, match="out of range"):
         model[1](torch.zeros(3))
-    assert not torch.overrides.has_torch_function([x])
+    assert torch._C._len_torch_dispatch_stack() == 0
 
 
 def test_a_rising_leak_folds_into_thresholds():
     x = torch.randn(4, 6)
     model = tritlab.quantize(nn.Sequential(nn.Linear(6, 3), prelu([0.1, 0.0, 2.0]), nn.Linear(3, 2)), x)
     everywhere(model, x)
-    assert not any(isinstance(node.op, ops.Leaky) for node in tritlab.compile(model, x)._graph.nodes)
+    assert sum(isinstance(node.op, ops.Quantize) for node in graph_of(tritlab.compile(model, x)).nodes) == 1
 
 
 @pytest.mark.parametrize("name", ["bi_real", "group_net"])

@@ -7,6 +7,7 @@ from torch import nn
 import tritlab
 from support.models import everywhere, filled, unit
 from tritlab.ir import ops
+from tritlab.runtime import graph_of
 
 
 def one(channels=1):
@@ -27,7 +28,7 @@ def through(between, x, levels="binary", channels=1):
     integers = {"0": {"weights": "ternary", "activations": "int8", "step": 1.0}}
     example = torch.arange(-8.0, 8).view(1, 1, 4, 4).expand(1, channels, -1, -1)
     model = tritlab.quantize(nn.Sequential(one(channels), *between, one(channels)), example, **unit(levels, **integers))
-    operations = [type(node.op) for node in tritlab.compile(model, x)._graph.nodes]
+    operations = [type(node.op) for node in graph_of(tritlab.compile(model, x)).nodes]
     assert operations.count(ops.Quantize) == 1, "the second stair should have been folded"
     return everywhere(model, x).flatten().tolist()
 

@@ -53,7 +53,8 @@ static const tl_plan *read_plan(void) {
 /* Straight on the core, each step with memory of its own and in three parts. */
 static void run_on_core(const tl_plan *plan, const tl_backend *backend, const tl_call *call) {
     const int inputs = (int)call->count;
-    tl_pass pass = {.ports = call->ports, .arena = own((size_t)plan->arena_bytes * call->count, 0xA5), .inputs = inputs};
+    tl_pass pass = {
+        .ports = call->ports, .arena = own((size_t)plan->arena_bytes * call->count, 0xA5), .inputs = inputs};
     for (int i = 0, before = owned_count; i < plan->steps_count; i++, free_down_to(before)) {
         const tl_step *step = &plan->steps[i];
         tl_needs needs = tl_measure(step, backend, inputs);

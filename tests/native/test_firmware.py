@@ -103,7 +103,13 @@ def many_models(tmp_path_factory):
                 (folder / file).write_bytes(data)
             # One translation unit is quicker to build than a hundred, so each model's own names get its prefix.
             source = (folder / f"{name}.c").read_text() + (folder / "example.c").read_text()
-            lines.append(re.sub(r"(?<![.\w>])(step\d+|(main|(?:in|out)put(s|_\d+)?|expected(_\d+)?|memory)\b)", rf"{name}__\1", source))
+            lines.append(
+                re.sub(
+                    r"(?<![.\w>])(step\d+|(main|(?:in|out)put(s|_\d+)?|expected(_\d+)?|memory)\b)",
+                    rf"{name}__\1",
+                    source,
+                )
+            )
     assert kinds == footprint._CODE.keys() - footprint._SHARED.values()
     checks = "".join(f"if (m{index}__main()) return {1 + index};\n" for index in range(len(graphs)))
     (folder / "all.c").write_text("#define NO_STDIO\n" + "".join(lines) + f"int main(void) {{\n{checks}return 0;\n}}\n")

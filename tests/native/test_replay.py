@@ -103,10 +103,7 @@ def test_addresses_and_undefined_behaviour(cases):
 def test_data_races(cases):
     # Older sanitiser runtimes cannot place their shadow memory under the address randomisation of newer kernels.
     runner = "setarch", platform.machine(), "--addr-no-randomize"
-    assert (
-        replay(cases, "tsan", "-DTRITLAB_SANITIZE=thread", "-DCMAKE_C_FLAGS_RELEASE=-O1", runner=runner)
-        == BACKENDS
-    )
+    assert replay(cases, "tsan", "-DTRITLAB_SANITIZE=thread", "-DCMAKE_C_FLAGS_RELEASE=-O1", runner=runner) == BACKENDS
 
 
 def test_clang_builds_the_same_program(cases):

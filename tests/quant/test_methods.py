@@ -14,6 +14,7 @@ from tritlab import methods
 from tritlab.ir.ops import Layer
 from tritlab.quant.methods import BY_NAME
 from tritlab.quant.methods.pact import sawb_coefficients
+from tritlab.runtime import graph_of
 
 # Each method, and the levels of its hidden layer's weights and input.
 TABLE = [
@@ -68,7 +69,7 @@ def test_it_learns_resumes_and_compiles(method, weights, inputs):
 
     program = tritlab.compile(model, x)
     assert (program.run(x.numpy()).argmax(1) == y.numpy()).mean() > 0.9
-    graph = program._graph
+    graph = graph_of(program)
     hidden = next(node for node in graph.nodes if node.name == "4" and isinstance(node.op, Layer))
     assert (str(hidden.op.weights.levels), str(graph.types[hidden.inputs[0]].levels)) == (weights, inputs)
     if inputs == "None":
@@ -126,7 +127,7 @@ def test_abc_fits_its_bases_by_least_squares_and_compiles_to_a_layer_for_each_pa
     assert values(layer) == pytest.approx([-3, -1, 1, 3], abs=1e-4)
     x = torch.randn(8, 2, 4)
     program = tritlab.compile(tritlab.quantize(network(), x, method=methods.ABC(activation_bases=2)), x)
-    assert sum(node.name == "4" and isinstance(node.op, Layer) for node in program._graph.nodes) == 6
+    assert sum(node.name == "4" and isinstance(node.op, Layer) for node in graph_of(program).nodes) == 6
 
 
 def test_pact_learns_its_clipping_level_from_the_clipped_inputs_alone():

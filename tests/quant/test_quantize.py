@@ -266,10 +266,12 @@ def test_quantising_twice_is_refused(x):
 
 
 def test_printing_tells_what_was_quantised_what_was_not_and_why():
-    model = nn.Sequential(nn.Conv2d(1, 2, 1), nn.ConvTranspose2d(2, 2, 1), nn.Conv2d(2, 2, 1))
+    model = nn.Sequential(nn.Conv2d(1, 2, 1), nn.Conv3d(2, 2, 1), nn.Conv2d(2, 2, 1))
     lines = str(tritlab.quantize(model, torch.randn(2, 1, 3, 3), keep_float=["2"])).splitlines()
     assert "(weight_quantizer): Quantizer(ternary, -1 to 1)" in lines[3]
-    assert lines[-3].endswith("left in float: only Conv1d, Conv2d and Linear are quantised)")
+    assert lines[-3].endswith(
+        "left in float: it is no Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d, Linear or Embedding)"
+    )
     assert lines[-2].endswith("left in float: named in keep_float)")
 
 

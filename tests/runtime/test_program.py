@@ -12,10 +12,13 @@ import pytest
 
 import tritlab
 from support import assert_same_bits, graphs
-from tritlab.ir import arena, ops, steps
+from tritlab.ir import ops
+from tritlab.ir.builder import Builder, apply
+from tritlab.ir.graph import Output
+from tritlab.ir.structure import TENSOR, Structure
 from tritlab.ir.weights import Weights
 from tritlab.ir.window import Window
-from tritlab.runtime import Program
+from tritlab.runtime import Program, engine_of
 
 
 @pytest.fixture(scope="module")
@@ -83,6 +86,58 @@ def test_mistakes_are_named(program, x, call, message):
         call(program, x)
 
 
+@pytest.fixture(scope="module")
+def several():
+    """It takes floats, indices into a table of 5 rows, and a fixed flag."""
+    builder = Builder()
+    x, ids = builder.input((3,)), builder.input((), "int32")
+    builder.name = "table"
+    y = x + apply(ops.Embedding(weights=Weights.pack(np.arange(15.0).reshape(5, 3), None)), ids)
+    builder.name = "square"
+    outputs = y, Output((ids * 5e6).to("int32").index, "int64"), (y > 4.0).to("bool")
+    takes = Structure("dict", (TENSOR, TENSOR, Structure("fixed", value=True)), ("x", "ids", "flag"))
+    gives = Structure("tuple", (TENSOR, Structure("list", (TENSOR, TENSOR))))
+    return Program(builder.graph(*outputs, input_structure=takes, output_structure=gives))
+
+
+@pytest.mark.parametrize("backend", tritlab.backends())
+@pytest.mark.parametrize("dtype", ["i8", "i4", "u1", "i2", "u8"])
+def test_several_inputs_and_outputs_keep_their_structure_and_types(several, backend, dtype):
+    for program in several, pickle.loads(pickle.dumps(several)):
+        y, [large, above] = program.run({"ids": np.array([1, 3], dtype), "x": np.ones((2, 3))}, backend=backend)
+        assert (y.dtype, large.dtype, above.dtype) == (np.float32, np.int64, np.bool_)
+        assert y.tolist() == [[4, 5, 6], [10, 11, 12]]
+        assert large.tolist() == [5_000_000, 15_000_000]
+        assert above.tolist() == [[False, True, True], [True] * 3]
+
+
+@pytest.mark.parametrize("backend", ["reference", None])
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"ids": [0, 5]}, "in table, the index 5 lies outside its table, which has the rows 0 to 4"),
+        ({"ids": [-1, 0]}, "the index -1 lies outside"),
+        ({"ids": [0, 2**32]}, r"row 1 of the input\['ids'\] holds an integer of 16,777,216 or more"),
+        ({"ids": [0, 4]}, "in square, an integer reaches 16,777,216"),
+        ({"ids": [0.0, 1.0]}, r"the input\['ids'\] must hold integers, not float64"),
+        ({"ids": [0]}, r"the input\['x'\] has 2 rows, and the input\['ids'\] has 1"),
+        ({"x": [[0, 0, np.inf]] * 2}, r"row 0 of the input\['x'\] holds NaN"),
+        ({"x": np.ones((2, 4))}, r"takes the shape \(batch, 3\) for the input\['x'\], not \(2, 4\)"),
+        ({"flag": False}, r"the input\['flag'\] must be True, as it was when the model was compiled"),
+        ({"mask": 1}, "must be a dict with the keys 'x', 'ids', 'flag', but it has the keys 'x', 'ids', 'mask'"),
+    ],
+)
+def test_mistakes_among_several_inputs_are_named(several, backend, change, message):
+    with pytest.raises(tritlab.Error, match=message):
+        several.run({"x": np.ones((2, 3)), "ids": [0, 1]} | change, backend=backend)
+
+
+def test_a_program_of_one_input_reads_a_tuple_as_a_batch(program, x, several):
+    assert_same_bits(program.run(tuple(x)), program.run(x))
+    with pytest.raises(tritlab.Error, match="must be a dict with the keys .*, not ndarray"):
+        several.run(x)
+
+
 def test_it_pickles_and_copies(program, x):
     for twin in pickle.loads(pickle.dumps(program)), copy.deepcopy(program):
         assert_same_bits(twin.run(x), program.run(x))
@@ -119,7 +174,7 @@ def test_a_batch_is_never_converted_whole(program):
 
 def test_the_arena_reuses_the_room_of_dead_tensors():
     pool = ops.MaxPool(Window((1, 1)))
-    sizes = [arena.place(steps.schedule(graphs.chain((4, 8, 8), *[pool] * depth)))[1] for depth in (1, 20)]
+    sizes = [engine_of(Program(graphs.chain((4, 8, 8), *[pool] * depth))).plan.arena_bytes for depth in (1, 20)]
     assert sizes[0] == sizes[1] < 3 * 4 * 8 * 8 * 4
 
 

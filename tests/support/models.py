@@ -1,11 +1,11 @@
 """Small torch models, and the check that a program gives a model's bits."""
 
-import numpy as np
 import torch
 from torch import nn
 
 import tritlab
-from support import assert_same_bits
+from support import assert_same_outputs
+from tritlab.quant.example import call, map_tensors, tensors_in
 from tritlab.quant.methods import STE
 
 
@@ -18,8 +18,8 @@ class Call(nn.Module):
         for name, module in modules.items():
             self.add_module(name, module)
 
-    def forward(self, x):
-        return self.function(self, x)
+    def forward(self, *args, **kwargs):
+        return self.function(self, *args, **kwargs)
 
 
 def small_cnn():
@@ -41,13 +41,23 @@ def unit(levels, **extra):
     return {"method": STE(steps="unit"), "overrides": {"*": override, **extra}}
 
 
-def everywhere(model, x):
-    """Compile a quantised model, hold every backend to its bits on x, and return those outputs."""
-    x = torch.as_tensor(x, dtype=torch.float32)
+def arrays_in(outputs):
+    return [y.detach().contiguous().numpy() for y in tensors_in(map_tensors(torch.as_tensor, outputs))]
+
+
+def exact_program(model, example):
+    """Compile a quantised model, hold every backend to its bits on the example, and return the program."""
     with torch.no_grad():
-        expected = model.eval()(x.clone()).contiguous().numpy()
-    program = tritlab.compile(model, x)
+        expected = arrays_in(call(model.eval(), map_tensors(torch.clone, example)))
+    program = tritlab.compile(model, example)
     assert program.exact
     for backend in tritlab.backends():
-        assert_same_bits(program.run(np.asarray(x), backend=backend), expected)
-    return expected
+        outputs = program.run(map_tensors(torch.Tensor.numpy, example), backend=backend)
+        assert_same_outputs(arrays_in(outputs), expected, backend)
+    return program
+
+
+def everywhere(model, x):
+    """Return the outputs for x of a quantised model, whose program gives the same bits on every backend."""
+    x = torch.as_tensor(x, dtype=torch.float32)
+    return exact_program(model, x).run(x.numpy())

@@ -12,6 +12,7 @@ from torch.nn import functional
 import tritlab
 from tritlab import theory
 from tritlab.data import sets
+from tritlab.runtime import graph_of
 from tritlab.theory import layerwise
 from tritlab.theory.classifiers import accuracy, trained
 from tritlab.theory.surgeon import removals
@@ -142,7 +143,7 @@ def test_zeros_reach_the_program_through_quantising_and_training(digits):
     tritlab.attach(quantised, optimizer, steps=4)
     train_a_little(quantised, optimizer, x, y)
     program = tritlab.compile(quantised, x[:2])
-    stored = [node.op.weights.unpack() for node in program._graph.nodes if hasattr(node.op, "weights")]
+    stored = [node.op.weights.unpack() for node in graph_of(program).nodes if hasattr(node.op, "weights")]
     for codes, layer in zip(stored, pruned_layers(pruned), strict=True):
         assert codes.any()
         assert not codes[~layer.weight_mask.numpy()].any()

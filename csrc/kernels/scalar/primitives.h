@@ -1,4 +1,5 @@
-/* The primitives of a pointwise expression. Each is exact or rounded once, as IEEE 754 says, so all processors agree. */
+/* The primitives of a pointwise expression. Each is exact or rounded once, as IEEE 754 says, so all processors agree.
+ */
 #ifndef TL_PRIMITIVES_H
 #define TL_PRIMITIVES_H
 
@@ -47,12 +48,12 @@ static inline float tl_power(float n) {
 TL_SPECIALISED void tl_apply_strided(int primitive, size_t count, float *restrict y, const float *restrict as,
                                      const size_t a_step, const float *restrict bs, const size_t b_step,
                                      const float *restrict cs, const size_t c_step) {
-#define EACH(formula)                                                                \
-    for (size_t i = 0; i < count; i++) {                                             \
+#define EACH(formula)                                                           \
+    for (size_t i = 0; i < count; i++) {                                        \
         const float a = as[i * a_step], b = bs[i * b_step], c = cs[i * c_step]; \
-        y[i] = (formula);                                                            \
-        (void)b, (void)c;                                                            \
-    }                                                                                \
+        y[i] = (formula);                                                       \
+        (void)b, (void)c;                                                       \
+    }                                                                           \
     break
     switch ((tl_primitive)primitive) {
         case TL_ADD: EACH(a + b);

@@ -24,10 +24,10 @@ void TL_NAME(tl_finish)(const tl_layer *layer, const tl_tile *tile, const void *
 tl_runner TL_NAME(tl_pointwise), TL_NAME(tl_pool), TL_NAME(tl_average), TL_NAME(tl_reduce), TL_NAME(tl_copy),
     TL_NAME(tl_embedding);
 
-#define TL_RUNNERS                                                                                                  \
-    {                                                                                                               \
-        [TL_POINTWISE] = TL_NAME(tl_pointwise), [TL_POOL] = TL_NAME(tl_pool), [TL_AVERAGE] = TL_NAME(tl_average), \
-        [TL_REDUCE] = TL_NAME(tl_reduce), [TL_COPY] = TL_NAME(tl_copy), [TL_EMBEDDING] = TL_NAME(tl_embedding),   \
+#define TL_RUNNERS                                                                                                    \
+    {                                                                                                                 \
+        [TL_POINTWISE] = TL_NAME(tl_pointwise), [TL_POOL] = TL_NAME(tl_pool), [TL_AVERAGE] = TL_NAME(tl_average),     \
+        [TL_REDUCE] = TL_NAME(tl_reduce),       [TL_COPY] = TL_NAME(tl_copy), [TL_EMBEDDING] = TL_NAME(tl_embedding), \
     }
 
 /* The host's build defines TL_HOSTED. It has loops for each common case, which compilers vectorise, and a

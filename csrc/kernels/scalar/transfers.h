@@ -31,27 +31,27 @@ static inline tl_rows tl_locate(const tl_source *source, int first, int count) {
 }
 
 /* Compilers vectorise only constant strides, so runs, repeats and three planes of colour have loops of their own. */
-#define GATHER(type, less)                                                                                      \
-    do {                                                                                                        \
-        const type *restrict from = (const type *)base + block.at;                                              \
-        const ptrdiff_t rows = block.rows, columns = block.columns, down = block.row_stride, step = block.stride; \
-        if (TL_IS_HOSTED && step == 1) {                                                                        \
-            for (ptrdiff_t r = 0; r < rows; r++) {                                                              \
-                for (ptrdiff_t c = 0; c < columns; c++) x[r * columns + c] = (float)(from[r * down + c] less);  \
-            }                                                                                                   \
-        } else if (TL_IS_HOSTED && step == 0) {                                                                 \
-            for (ptrdiff_t r = 0; r < rows; r++) {                                                              \
-                for (ptrdiff_t c = 0; c < columns; c++) x[r * columns + c] = (float)(from[r * down] less);      \
-            }                                                                                                   \
-        } else if (TL_IS_HOSTED && columns == 3 && down == 1) {                                                 \
-            for (ptrdiff_t r = 0; r < rows; r++) {                                                              \
-                for (ptrdiff_t c = 0; c < 3; c++) x[3 * r + c] = (float)(from[r + c * step] less);              \
-            }                                                                                                   \
-        } else {                                                                                                \
-            for (ptrdiff_t r = 0; r < rows; r++) {                                                              \
+#define GATHER(type, less)                                                                                            \
+    do {                                                                                                              \
+        const type *restrict from = (const type *)base + block.at;                                                    \
+        const ptrdiff_t rows = block.rows, columns = block.columns, down = block.row_stride, step = block.stride;     \
+        if (TL_IS_HOSTED && step == 1) {                                                                              \
+            for (ptrdiff_t r = 0; r < rows; r++) {                                                                    \
+                for (ptrdiff_t c = 0; c < columns; c++) x[r * columns + c] = (float)(from[r * down + c] less);        \
+            }                                                                                                         \
+        } else if (TL_IS_HOSTED && step == 0) {                                                                       \
+            for (ptrdiff_t r = 0; r < rows; r++) {                                                                    \
+                for (ptrdiff_t c = 0; c < columns; c++) x[r * columns + c] = (float)(from[r * down] less);            \
+            }                                                                                                         \
+        } else if (TL_IS_HOSTED && columns == 3 && down == 1) {                                                       \
+            for (ptrdiff_t r = 0; r < rows; r++) {                                                                    \
+                for (ptrdiff_t c = 0; c < 3; c++) x[3 * r + c] = (float)(from[r + c * step] less);                    \
+            }                                                                                                         \
+        } else {                                                                                                      \
+            for (ptrdiff_t r = 0; r < rows; r++) {                                                                    \
                 for (ptrdiff_t c = 0; c < columns; c++) x[r * columns + c] = (float)(from[r * down + c * step] less); \
-            }                                                                                                   \
-        }                                                                                                       \
+            }                                                                                                         \
+        }                                                                                                             \
     } while (0)
 
 static void tl_gather(const void *base, int type, int low, tl_rows block, float *restrict x) {

@@ -67,6 +67,7 @@ class Graph:
         limits.check_work(
             sum(n.op.work(types[n.inputs[0]]) * y.size for n, y in zip(self.nodes, types, strict=True) if n.inputs)
         )
+        limits.check_tables(types[value] for node in self.nodes for value in node.inputs)
         self._check_ports()
         check(len(self.uses().keys() | self.inputs) == len(self.nodes), "a node's result is never used")
         check(isinstance(self.inexact, tuple) and all(isinstance(n, str) for n in self.inexact), "a name must be text")
@@ -95,7 +96,7 @@ class Graph:
                 "an output's type is wrong",
             )
             check(not y.constant, "an output does not depend on the input")
-            check(y.shape[0] == 1, "an output must have one row for each input")
+            check(y.shape[0] == 1, "an output changes the batch axis, and must have one row for each input")
 
     @property
     def input_shape(self) -> tuple[int, ...]:

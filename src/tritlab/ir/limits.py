@@ -1,10 +1,13 @@
 """The most that a whole program may ask for, so that a small file cannot take a machine's memory or time."""
 
+from collections.abc import Iterable
+
 from tritlab.ir.types import MAX_ELEMENTS, TensorType, check
 
 MAX_NODES = 50_000
 MAX_PORTS = 256  # inputs and outputs together, as in csrc/python/module.c
 MAX_ARENA_BYTES = 2**32  # for one input
+_MAX_TABLE_BYTES = 2**29
 _MAX_OPERATIONS = 2**44  # for one input
 
 
@@ -22,3 +25,12 @@ def check_size(x: TensorType) -> None:
 
 def check_work(work: float) -> None:
     check(work <= _MAX_OPERATIONS, f"one input takes {work:.2g} operations, past the limit of {_MAX_OPERATIONS:.2g}")
+
+
+def check_tables(operands: Iterable[TensorType]) -> None:
+    """A plan lays a constant out anew for each node that reads it, and repeats a short one."""
+    total = sum(4 * (x.size + 1024) for x in operands if x.constant)
+    check(
+        total <= _MAX_TABLE_BYTES,
+        f"loading it takes {total:,} bytes of tables, which is past the limit of {_MAX_TABLE_BYTES:,}",
+    )

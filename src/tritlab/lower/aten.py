@@ -37,13 +37,13 @@ _FACTORIES = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "
 #: The way out, for operations that models often hold and programs cannot.
 ADVICE = dict.fromkeys(["topk", "sort", "argsort", "nonzero", "nms"], "Leave it out, and apply it to the outputs.")
 
-_ELEMENTS = {torch.float32: "float32", torch.int32: "int32", torch.int64: "int32", torch.bool: "bool"}
+ELEMENTS = {torch.float32: "float32", torch.int32: "int32", torch.int64: "int32", torch.bool: "bool"}
 
 
 def element_of(tensor: Tensor) -> str:
     """Return the type in which a program holds a tensor."""
-    check(tensor.dtype in _ELEMENTS, f"it gives {tensor.dtype}, and a program computes in float32")
-    return _ELEMENTS[tensor.dtype]
+    check(tensor.dtype in ELEMENTS, f"it gives {tensor.dtype}, and a program computes in float32")
+    return ELEMENTS[tensor.dtype]
 
 
 def value_of(argument: Any) -> Any:

@@ -147,10 +147,11 @@ def capture(model: nn.Module, example: Example) -> Captured:
 
 def _export(model: nn.Module, inputs: tuple[Tensor, ...]) -> torch.export.ExportedProgram:
     try:
-        with torch.no_grad():
-            exported = torch.export.export(model, inputs, strict=False)
-        if _hides_changes(exported):
-            with warnings.catch_warnings(action="ignore", category=FutureWarning):  # about torch's own internals
+        # The model's own warnings came when it ran on the example. Those of tracing are about torch's internals.
+        with warnings.catch_warnings(action="ignore"):
+            with torch.no_grad():
+                exported = torch.export.export(model, inputs, strict=False)
+            if _hides_changes(exported):
                 exported = exported.run_decompositions({})
     except Exception as error:  # torch.export has no one type for what it cannot trace
         cause = str(error).strip().partition("\n")[0]

@@ -104,15 +104,13 @@ def _split(_shape: Shape, x: Value, sizes: int | Sequence[int], dim: int) -> lis
 
 
 def _index(shape: Shape, x: Value, indices: Sequence[Value | None]) -> Value:
-    """Pick by constant indices: along one axis, or along neighbouring axes that each index varies on its own way."""
+    """Pick by constant indices, along one axis or along several neighbours."""
     given = {axis: index.array for axis, index in enumerate(indices) if index is not None}
     check(all(index is not None for index in given.values()), "its indices depend on the input")
     arrays = [np.asarray(index) for index in given.values()]
     first, last = min(given), max(given)
     check(last - first + 1 == len(given), "it indexes axes that are not neighbours")
     x.type.check_axis(first)
-    if arrays[0].dtype == np.bool_:
-        last, arrays = first + arrays[0].ndim - 1, [*np.nonzero(arrays[0]), *arrays[1:]]
     places = np.ravel_multi_index(np.broadcast_arrays(*arrays), x.shape[first : last + 1], mode="wrap")
     merged = x.reshape((*x.shape[:first], int(np.prod(x.shape[first : last + 1])), *x.shape[last + 1 :]))
     return merged.take(first, np.ravel(places)).reshape(shape)

@@ -12,7 +12,7 @@ from tritlab.errors import CompileError
 from tritlab.ir.builder import Builder, Value
 from tritlab.ir.graph import Output
 from tritlab.ir.types import InvalidGraphError, OutOfRangeError, check
-from tritlab.lower.aten import ADVICE, UNKNOWN, Lowering, element_of, value_of
+from tritlab.lower.aten import ADVICE, ELEMENTS, UNKNOWN, Lowering, element_of, value_of
 from tritlab.lower.capture import OPAQUE, Captured, module_path
 from tritlab.lower.modules import lower_call
 from tritlab.quant import fixed_order
@@ -60,7 +60,8 @@ class Translation:
     def _stand_in(self, node: fx.Node, result: Tensor) -> Value:
         sides = [max(1, side) if type(side) is int else 1 for side in result.shape] or [1]
         rows, rest = divmod(sides[0], self._lowering.batch)
-        if rest or rows != 1 or result.dtype not in (torch.float32, torch.int32, torch.int64, torch.bool):
+        is_fixed = all(type(side) is int for side in result.shape)
+        if (rows, rest) != (1, 0) or not is_fixed or result.dtype not in ELEMENTS:
             self._misshapen.add(node)
         element = "float32" if result.is_floating_point() else "bool" if result.dtype == torch.bool else "int32"
         return self.builder.input([1] * len(sides[1:]) if result.numel() > 2**28 else sides[1:], element)

@@ -36,5 +36,5 @@ def _to_float(model: nn.Module, layer: QuantLayer) -> None:
     layer.weight_quantizer = layer.input_quantizer = None
     for quantizer in model.modules():
         if leaving and isinstance(quantizer, Quantizer):
-            quantizer.turn -= quantizer.turn > leaving.turn
+            quantizer.turn -= quantizer.turn >= max(leaving.turn, 1)
             quantizer.turns -= 1

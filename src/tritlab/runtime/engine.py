@@ -75,6 +75,16 @@ class Engine:
                     self._run_reference(piece, parts)
         return outputs
 
+    def run_flat(self, x: np.ndarray, threads: int, backend: str | None) -> np.ndarray:
+        """Do `run` for one input and one output. Its lists would take a quarter of a small program's time."""
+        output = np.empty((len(x), *self._outputs[0][0]), np.float32)
+        prepared = self._prepared.get(backend)
+        return (
+            output
+            if prepared and _core.run(prepared, (x, output), len(x), threads)
+            else self.run([x], threads, backend)[0]
+        )
+
     def time_steps(self, arrays: Sequence[np.ndarray], threads: int, backend: str | None = None) -> np.ndarray:
         """Run contiguous batches once, and return the seconds that each step took."""
         count, seconds = len(arrays[0]), np.zeros(len(self.plan.steps))

@@ -74,14 +74,14 @@ class Program:
             threads: The most threads to use. The default is every core; small jobs use fewer.
             backend: One of `tritlab.backends()`. All give the same bits.
         """
-        is_plain = type(x) is np.ndarray and x.shape[1:] == self._plain_shape and x.dtype.kind in "buif" and x.ndim
-        arrays = [x] if is_plain else inputs.checked(self._graph, x)
         if threads is None:
             threads = self._threads
         elif type(threads) is not int or not 1 <= threads <= _MAX_THREADS:
             threads = _checked_threads(threads)
         try:
-            outputs = self._engine.run(arrays, threads, backend)
+            if type(x) is np.ndarray and x.shape[1:] == self._plain_shape and x.dtype.kind in "buif" and x.ndim:
+                return self._engine.run_flat(x, threads, backend)
+            outputs = self._engine.run(inputs.checked(self._graph, x), threads, backend)
         except MemoryError as error:  # a context manager would show in the time of a small program
             raise OutOfMemoryError("there is not enough memory. Run fewer inputs, or on fewer threads.") from error
         return outputs[0] if len(outputs) == 1 else self._graph.output_structure.build(iter(outputs))
