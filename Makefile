@@ -1,6 +1,7 @@
 # Every target sets up what it needs in .venv. It takes Python 3.11 or later and a C compiler.
 PYTHON ?= python3
 BIN := .venv/bin
+HUB := .venv-hub/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # A process for each core, each on one thread: the tests' networks are too small to gain from more.
 PARALLEL := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
@@ -8,7 +9,7 @@ FUZZ_SECONDS ?= 60
 CORE_FILES := $(shell find csrc -name '*.[ch]' -not -path 'csrc/device/*')
 C_FILES := $(shell find csrc tests examples benchmarks -name '*.[ch]' -o -name '*.cpp')
 
-.PHONY: demo test test-native test-install test-hub test-docs fuzz lint format setup
+.PHONY: demo test test-native test-install test-hub test-docs sweep fuzz lint format setup
 
 demo: .venv/built
 	$(BIN)/tritlab train digits
@@ -24,9 +25,13 @@ test-native: setup
 test-install: setup
 	$(BIN)/pytest -m install
 
-# Pretrained networks, which it downloads from the Hugging Face hub.
-test-hub: setup
-	$(BIN)/pytest -m hub
+# Networks of torchvision and timm, and pretrained ones that it downloads from the Hugging Face hub.
+test-hub: .venv-hub/built
+	$(HUB)/pytest -m hub tests/lower
+
+# The smallest model of every convolutional family of torchvision and timm. It takes an hour or more.
+sweep: .venv-hub/built
+	$(HUB)/python benchmarks/model_zoo.py
 
 # The examples in the README and the manual.
 test-docs: setup
@@ -69,4 +74,17 @@ EDITABLE := PATH="$(CURDIR)/$(BIN):$$PATH" $(PIP) --no-build-isolation --config-
 .venv/extras: .venv/tools | .venv/built
 	@echo "Installing the test tools and the peers"
 	@$(EDITABLE) '.[dev]'
+	@touch $@
+
+# torchvision is built for one release of torch, so it has an environment of its own, which also tests a second torch.
+.venv-hub/tools: pyproject.toml constraints-hub.txt
+	@echo "Installing torchvision and timm"
+	@$(PYTHON) -m venv .venv-hub
+	@$(HUB)/python -m pip install --quiet --constraint constraints-hub.txt torch torchvision timm transformers \
+		onnx onnxruntime pytest scikit-build-core cmake
+	@touch $@
+
+.venv-hub/built: .venv-hub/tools CMakeLists.txt csrc/CMakeLists.txt $(CORE_FILES)
+	@PATH="$(CURDIR)/$(HUB):$$PATH" $(HUB)/python -m pip install --quiet --constraint constraints-hub.txt \
+		--no-build-isolation --config-settings build-dir=build/hub --editable .
 	@touch $@

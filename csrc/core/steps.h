@@ -197,7 +197,17 @@ typedef struct {
     int digits;
 } tl_embedding_step;
 
-typedef enum { TL_POINTWISE, TL_LAYER, TL_POOL, TL_AVERAGE, TL_REDUCE, TL_COPY, TL_EMBEDDING, TL_KINDS } tl_step_kind;
+/* Each kind of step but a layer, with the name of its runner and of that runner's file in kernels/scalar/. */
+#define TL_EACH_RUNNER(ROW)   \
+    ROW(POINTWISE, pointwise) \
+    ROW(POOL, pool)           \
+    ROW(AVERAGE, average)     \
+    ROW(REDUCE, reduce)       \
+    ROW(COPY, copy)           \
+    ROW(EMBEDDING, embedding)
+
+#define TL_KIND(kind, name) TL_##kind,
+typedef enum { TL_LAYER, TL_EACH_RUNNER(TL_KIND) TL_KINDS } tl_step_kind;
 
 /* Runs the units `first` to `end` of a step other than a layer, counted through the pass. Units are independent. They
  * are the elements of the result, but the pixels of a pool or an average, the lines along a copy's last axis, and the

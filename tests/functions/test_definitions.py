@@ -1,4 +1,4 @@
-"""Every pointwise row of the table: close to torch's own function, and the same bits in the model and in each program."""
+"""Every pointwise row of the table: close to torch's own function, with the same bits in model and program."""
 
 import numpy as np
 import onnxruntime

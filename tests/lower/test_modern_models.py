@@ -1,4 +1,4 @@
-"""Whole networks with gates, upsampling, embeddings and several inputs and outputs, from the float model to each export."""
+"""Whole networks with gates, upsampling, embeddings and several inputs and outputs, from float to each export."""
 
 import copy
 import pickle

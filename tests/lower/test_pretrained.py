@@ -53,13 +53,15 @@ def test_it_converts_trains_and_compiles_exactly(load, layers):
     assert_same_bits(program.run(x.numpy()), expected)
 
 
-def test_a_few_more_bits_keep_what_resnet18_knows_with_no_training(public_data):
+@pytest.mark.parametrize("weights", ["int6", "int8"])
+def test_a_few_more_bits_keep_what_resnet18_knows_with_no_training(public_data, weights):
     folder = public_data / "imagenet_sample/train"
     paths = [*sorted(folder.glob("n01443537/*")), *sorted(folder.glob("n01944390/*"))]  # goldfish and snails
     x = torch.tensor(np.array([read_image(path, (3, 224, 224), crop=0.95) for path in paths])).float()
     model = torch.nn.Sequential(tritlab.nets.Normalize([123.7, 116.3, 103.5], [58.4, 57.1, 57.4]), resnet18()).eval()
     with torch.no_grad():
         expected = model(x).argmax(1).numpy()
-    program = tritlab.compile(tritlab.quantize(model, x, weights="int6", activations="int8"), x[:1])
+    program = tritlab.compile(tritlab.quantize(model, x, weights=weights, activations="int8"), x[:1])
+    assert program.exact
     assert (expected == [1] * 4 + [113] * 4).sum() >= 6
     assert (program.run(x.numpy()).argmax(1) == expected).sum() >= 7

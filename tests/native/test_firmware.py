@@ -17,6 +17,7 @@ from support import assert_same_bits, branching
 from tritlab.data import sets
 from tritlab.export.c import footprint, plan, project
 from tritlab.ir import reference
+from tritlab.plan.steps import Kind
 from tritlab.runtime import Program, graph_of
 
 pytestmark = pytest.mark.native
@@ -110,7 +111,7 @@ def many_models(tmp_path_factory):
                     source,
                 )
             )
-    assert kinds == footprint._CODE.keys() - footprint._SHARED.values()
+    assert kinds == {"table", *footprint._SHARED, *(kind.name.lower() for kind in Kind if kind != Kind.LAYER)}
     checks = "".join(f"if (m{index}__main()) return {1 + index};\n" for index in range(len(graphs)))
     (folder / "all.c").write_text("#define NO_STDIO\n" + "".join(lines) + f"int main(void) {{\n{checks}return 0;\n}}\n")
     return [folder / "all.c", *sorted(folder.glob("tritlab/*.c"))]

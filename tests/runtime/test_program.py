@@ -134,7 +134,7 @@ def test_mistakes_among_several_inputs_are_named(several, backend, change, messa
 
 def test_a_program_of_one_input_reads_a_tuple_as_a_batch(program, x, several):
     assert_same_bits(program.run(tuple(x)), program.run(x))
-    with pytest.raises(tritlab.Error, match="must be a dict with the keys .*, not ndarray"):
+    with pytest.raises(tritlab.Error, match=r"must be a dict with the keys .*, not ndarray"):
         several.run(x)
 
 

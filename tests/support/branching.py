@@ -16,8 +16,10 @@ from tritlab.ir.weights import Weights
 
 #: Where a primitive or a conversion is likeliest to go wrong.
 EDGES = np.float32(
-    [0.0, -0.0, 1, -1, 0.5, -0.5, 1.5, -2.5, 1e-45, -1e-40, 2**-126, 126.5, 127, 128, -126, -126.5, -127, 2**23 + 1]
-    + [-(2**23) + 0.5, 2**31, -(2**31), 3e38, -3e38, np.inf, -np.inf, np.nan]
+    [
+        *(0.0, -0.0, 1, -1, 0.5, -0.5, 1.5, -2.5, 1e-45, -1e-40, 2**-126, 126.5, 127, 128, -126, -126.5, -127),
+        *(2**23 + 1, -(2**23) + 0.5, 2**31, -(2**31), 3e38, -3e38, np.inf, -np.inf, np.nan),
+    ]
 )
 _SIDES = [1, 2, 3, 4, 5, 6, 8, 16, 17, 33]
 _EXACT_PAIRS = [pair for pair in graphs.PAIRS if all(pair)]

@@ -21,14 +21,10 @@
 
 extern const tl_kernel TL_NAME(tl_dot_integers), TL_NAME(tl_dot_floats);
 void TL_NAME(tl_finish)(const tl_layer *layer, const tl_tile *tile, const void *sums, uint8_t *output);
-tl_runner TL_NAME(tl_pointwise), TL_NAME(tl_pool), TL_NAME(tl_average), TL_NAME(tl_reduce), TL_NAME(tl_copy),
-    TL_NAME(tl_embedding);
 
-#define TL_RUNNERS                                                                                                    \
-    {                                                                                                                 \
-        [TL_POINTWISE] = TL_NAME(tl_pointwise), [TL_POOL] = TL_NAME(tl_pool), [TL_AVERAGE] = TL_NAME(tl_average),     \
-        [TL_REDUCE] = TL_NAME(tl_reduce),       [TL_COPY] = TL_NAME(tl_copy), [TL_EMBEDDING] = TL_NAME(tl_embedding), \
-    }
+#define TL_DECLARE_RUNNER(kind, name) tl_runner TL_NAME(tl_##name);
+#define TL_LIST_RUNNER(kind, name) [TL_##kind] = TL_NAME(tl_##name),
+TL_EACH_RUNNER(TL_DECLARE_RUNNER)
 
 /* The host's build defines TL_HOSTED. It has loops for each common case, which compilers vectorise, and a
  * microcontroller keeps one small loop for all. */

@@ -25,4 +25,4 @@
 KERNELS(DECLARE)
 static const tl_kernel *const kernels[] = {KERNELS(ADDRESS) NULL};
 
-const tl_backend TL_NAME(tl_backend) = {TL_ISA_TEXT, kernels, TL_NAME(tl_finish), TL_RUNNERS};
+const tl_backend TL_NAME(tl_backend) = {TL_ISA_TEXT, kernels, TL_NAME(tl_finish), {TL_EACH_RUNNER(TL_LIST_RUNNER)}};

@@ -1,4 +1,4 @@
-"""The activation functions. A new one is a formula and a row here, and then runs on every backend and in every export."""
+"""The activation functions. A new one is a formula and a row here, and then runs on every backend and export."""
 
 import math
 

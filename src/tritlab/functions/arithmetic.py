@@ -1,6 +1,7 @@
 """Arithmetic, comparisons and logic between tensors and numbers. A truth value is 0 or 1."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from tritlab.functions import elementary
@@ -54,7 +55,7 @@ def _at_most(x: Number, y: Number) -> Term:
     return (Term.of(x) < y) + Term.of(x).equals(y)
 
 
-def _on_booleans(formula: Any) -> Definition:
+def _on_booleans(formula: Callable[..., Term]) -> Definition:
     def checked(*operands: Value | bool) -> Value:
         is_logic = all(isinstance(x, bool) or (isinstance(x, Value) and x.type.element == "bool") for x in operands)
         check(is_logic, "it works on the bits of integers")
@@ -63,7 +64,7 @@ def _on_booleans(formula: Any) -> Definition:
     return Definition(checked)
 
 
-_LOGIC = {
+_LOGIC: dict[str, Callable[..., Term]] = {
     "and": lambda x, y: _truth(x) * _truth(y),
     "or": lambda x, y: _truth(x).at_least(_truth(y)),
     "xor": lambda x, y: abs(_truth(x) - _truth(y)),

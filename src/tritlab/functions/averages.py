@@ -44,7 +44,7 @@ def average_pool(
         spans.append([(max(begin, 0), min(begin + length, side)) for begin in begins])
         counts.append([min(begin + length, side + pad) - begin for begin in begins])
     check(all(spans), "its window is larger than its input")
-    areas = np.outer(*counts)
+    areas = np.outer(counts[0], counts[1])
     divisors = np.full_like(areas, divisor_override) if divisor_override else areas if count_include_pad else None
     return _averaged(x, spans[0], spans[1], divisors)
 

@@ -74,7 +74,7 @@ def apply(op: ops.Op, *inputs: Value) -> Value:
 
 
 def pointwise(function: Callable[..., Term | float], *operands: Any, dtype: str = "float32") -> Value:
-    """Return `function` of the operands, as one operation. Values broadcast as in torch; the rest are passed as given."""
+    """Return `function` of the operands, as one operation. Values broadcast as in torch. Others pass as they are."""
     values = list(dict.fromkeys(x for x in operands if isinstance(x, Value)))
     rank = max(x.rank for x in values)
     live = [x for x in values if x.builder]

@@ -175,14 +175,10 @@ class Expression:
     @np.errstate(all="ignore")
     def evaluate(self, *arguments: np.ndarray) -> np.ndarray:
         """Return a new float32 array of the results. The arguments are read as float32, and broadcast."""
-        with np.nditer(
-            [*arguments, None],
-            ["external_loop", "buffered", "zerosize_ok"],
-            [["readonly"]] * self.arity + [["writeonly", "allocate"]],  # type: ignore[arg-type]
-            op_dtypes=[np.float32] * (self.arity + 1),
-            casting="unsafe",
-            buffersize=_CHUNK,
-        ) as chunks:
+        access: Any = [["readonly"]] * self.arity + [["writeonly", "allocate"]]
+        flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+        types = [np.float32] * (self.arity + 1)
+        with np.nditer([*arguments, None], flags, access, types, casting="unsafe", buffersize=_CHUNK) as chunks:
             for *pieces, out in chunks:
                 out[...] = self.interpret(pieces, np.asarray, lambda name, *x: PRIMITIVES[name].apply(*x))
             return chunks.operands[-1]

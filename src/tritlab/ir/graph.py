@@ -41,7 +41,7 @@ class Output:
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """Nodes in an order in which they can run. The `Input` nodes and the outputs are in the order of their structures."""
+    """Nodes in an order in which they can run. Inputs and outputs are in the order of their structures."""
 
     nodes: tuple[Node, ...]
     outputs: tuple[Output, ...]

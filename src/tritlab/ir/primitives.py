@@ -4,7 +4,7 @@ Each is exact or correctly rounded, so all processors agree on its bits, but for
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ class Primitive(NamedTuple):
     """What a primitive computes, and its traits."""
 
     arity: int
-    apply: Callable[..., np.ndarray]
+    apply: Callable[..., Any]
     cost: float = 1.0  # in additions, on a vector unit
     #: How the result moves with each operand while the others are held: 1 with it, -1 against it, 0 unknown.
     slopes: Callable[..., tuple[np.ndarray | int, ...]] | None = None

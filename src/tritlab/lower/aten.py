@@ -1,4 +1,4 @@
-"""One ATen call on values of the graph: by a rule of its own, by its definition, or as the calls that torch makes of it.
+"""One ATen call on values of the graph: by a rule, by its definition, or as the calls that torch makes of it.
 
 An argument that depends on the input is a `Value`. A constant is a tensor, until a rule or a definition gets it.
 """

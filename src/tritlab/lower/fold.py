@@ -6,44 +6,26 @@ and their like are not monotone in float32, so they fold only where every sum th
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
 from tritlab.ir import ops
 from tritlab.ir.graph import Graph, Node, pruned
-from tritlab.ir.primitives import PRIMITIVES
 from tritlab.ir.types import EXACT_INTEGERS, Levels
 from tritlab.ir.weights import Weights
+from tritlab.lower.monotone import Link, slope_of
 
 # A sum is compared with every threshold. Past this many, working the floats out costs less.
 _MAX_LEVELS = 16
 _MAX_CHECKED = 2**23  # sums times channels, for a function that is not known to be monotone
 
 
-@dataclass(frozen=True)
-class _Link:
-    """A pointwise operation on a chain's value. Its other inputs are constants, with an entry for each channel."""
-
-    op: ops.Pointwise
-    operands: list[np.ndarray | None]  # None stands for the chain's value
-
-    def __call__(self, x: np.ndarray) -> np.ndarray:
-        return self.op.apply(*(x if operand is None else operand for operand in self.operands))
-
-
-@dataclass(frozen=True)
-class _Trend:
-    """A number in an expression at the two ends of the sums' range, and in each channel its slope: 1, -1, or 0 if unknown."""
-
-    ends: np.ndarray
-    slope: np.ndarray | None  # None for a constant
-
-
 def fold(graph: Graph) -> Graph:
     """Return a graph with the same outputs, in which every quantizer that can be is part of the layer before it."""
-    nodes, renamed = list(graph.nodes), {}
+    nodes = list(graph.nodes)
+    renamed: dict[int, int] = {}
     readers = _readers(graph)
     for value, node in enumerate(graph.nodes):
         if isinstance(node.op, ops.Quantize) and node.op.levels.count <= _MAX_LEVELS:
@@ -101,7 +83,7 @@ def _folded(graph: Graph, path: list[int]) -> dict[int, ops.Op] | None:
     slopes = dict.fromkeys(path, np.ones(channels, np.int8))
     ends = np.array([[-bound], [bound]], np.float32)
     for value, link in links.items():
-        ends, own = link(ends), _slope(link, ends)
+        ends, own = link(ends), slope_of(link, ends)
         slopes |= {earlier: slopes[earlier] * own for earlier in path[: path.index(value)]}
     pools = [value for value in path if isinstance(graph.nodes[value].op, ops.MaxPool)]
     sign = slopes[path[0]]
@@ -135,7 +117,7 @@ def _channel_axis(graph: Graph, path: list[int], last: int) -> int | None:
     layer = graph.nodes[path[0]].op
     assert isinstance(layer, ops.Layer)
     axis: int | None = layer.channel_axis % len(graph.types[path[0]].shape)
-    for before, value in zip(path, path[1 : path.index(last) + 1], strict=False):
+    for before, value in pairwise(path[: path.index(last) + 1]):
         op, old, new = graph.nodes[value].op, graph.types[before].shape, graph.types[value].shape
         if axis is not None and isinstance(op, ops.Permute):
             axis = op.axes.index(axis)
@@ -145,10 +127,10 @@ def _channel_axis(graph: Graph, path: list[int], last: int) -> int | None:
     return axis
 
 
-def _links(graph: Graph, path: list[int]) -> dict[int, _Link] | None:
+def _links(graph: Graph, path: list[int]) -> dict[int, Link] | None:
     """Return the pointwise operations on a path, if each element's result depends only on its sum and its channel."""
     links = {}
-    for before, value in zip(path, path[1:-1], strict=False):
+    for before, value in pairwise(path[:-1]):
         node, axis = graph.nodes[value], _channel_axis(graph, path, value)
         if isinstance(node.op, ops.MaxPool) and axis != 1:
             return None
@@ -161,36 +143,10 @@ def _links(graph: Graph, path: list[int]) -> dict[int, _Link] | None:
                 return None
         if graph.types[value].shape != graph.types[before].shape:
             return None
-        links[value] = _Link(
+        links[value] = Link(
             node.op, [None if array is None else array.astype(np.float32).ravel() for array in constants]
         )
     return links
-
-
-@np.errstate(all="ignore")
-def _slope(link: _Link, ends: np.ndarray) -> np.ndarray:
-    """Return in each channel whether a link rises (1) or falls (-1) between two values, or 0 if that is not known.
-
-    A monotone number that is finite at both ends is finite between them, so no NaN can arise there.
-    """
-
-    def primitive(name: str, *operands: _Trend) -> _Trend:
-        facts = PRIMITIVES[name]
-        values = facts.apply(*(operand.ends for operand in operands))
-        if all(operand.slope is None for operand in operands):
-            return _Trend(values, None)
-        held = (operand.ends if operand.slope is None else None for operand in operands)
-        own = facts.slopes(*held) if facts.slopes else [0] * len(operands)
-        first, *rest = (each * x.slope for each, x in zip(own, operands, strict=True) if x.slope is not None)
-        agree: Any = np.isfinite(values).all(axis=0)
-        for other in rest:
-            agree = agree & (other == first)
-        return _Trend(values, first * agree)
-
-    rising = _Trend(ends, np.ones(1, np.int8))
-    arguments = [rising if operand is None else _Trend(operand, None) for operand in link.operands]
-    slope = link.op.expression.interpret(arguments, lambda x: _Trend(np.asarray(x), None), primitive).slope
-    return np.ones(1, np.int8) if slope is None else slope.astype(np.int8)
 
 
 def _bisect(quantized: Callable[[np.ndarray], np.ndarray], levels: Levels, channels: int, bound: int) -> np.ndarray:

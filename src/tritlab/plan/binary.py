@@ -13,8 +13,8 @@ _NUMBERS: dict[Any, Any] = {Offset: ctypes.c_ssize_t, Bits: ctypes.c_uint32, flo
 
 
 @cache
-def layout(kind: type[Struct]) -> Any:
-    """Return the ctypes structure of a class of `steps`."""
+def layout(kind: type) -> Any:
+    """Return the ctypes structure of a subclass of `Struct`."""
     hints = get_type_hints(kind)
     members: list[tuple[str, Any]] = []
     for member in fields(kind):

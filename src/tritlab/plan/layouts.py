@@ -13,9 +13,9 @@ def wanted_orders(graph: Graph) -> dict[int, Order]:
     """Return an order for the values whose readers care. Of several readers, the first decides."""
     wanted = {y.value: row_major(len(graph.types[y.value].shape)) for y in graph.outputs}
     for value, node in reversed(list(enumerate(graph.nodes))):
+        rule = _RULES.get(type(node.op))  # without one, an operation has no wish, and may get a copy
         for source in node.inputs:
-            rule = ops.handler(_RULES, node.op, "the planner")
-            if order := rule(node.op, graph.types[source], graph.types[value], wanted.get(value)):
+            if rule and (order := rule(node.op, graph.types[source], graph.types[value], wanted.get(value))):
                 wanted[source] = order
     return wanted
 

@@ -43,7 +43,7 @@ def sliding_lead(source: Map, result: Map, window: Geometry, pool: tuple[int, in
 def place(steps: Sequence[Step], target: Target) -> Placement:
     """Set the offset of every buffer in the arena. To save memory, a few greedy placements are tried."""
     lives = _Lives(steps, target)
-    by_size = np.argsort(-lives.sizes, kind="stable")
+    by_size = np.argsort(-lives.sizes, kind="stable").tolist()
     if target.for_speed:
         offsets = lives.greedy(by_size, upwards=False)
         placement = Placement(int((offsets + lives.sizes).max(initial=target.alignment)), [], [])

@@ -30,7 +30,7 @@ class Type(IntEnum):
 
 
 class Kind(IntEnum):
-    POINTWISE, LAYER, POOL, AVERAGE, REDUCE, COPY, EMBEDDING = range(7)
+    LAYER, POINTWISE, POOL, AVERAGE, REDUCE, COPY, EMBEDDING = range(7)
 
 
 class Reduction(IntEnum):
@@ -147,6 +147,8 @@ class Body(Struct):
     """What a step of one kind holds."""
 
     kind: ClassVar[Kind]
+    #: The bytes of its runner, as arm-none-eabi-gcc 12.2 builds it at -O2 for a Cortex-M4 with its FPU.
+    code_bytes: ClassVar[int]
 
     def reads(self) -> list[Buffer]:
         raise NotImplementedError
@@ -208,7 +210,7 @@ class PointwiseStep(Body):
     registers: int = python_only()
     work: float = python_only()  # on one element, in additions
 
-    c_name, kind = "tl_pointwise_step", Kind.POINTWISE
+    c_name, kind, code_bytes = "tl_pointwise_step", Kind.POINTWISE, 2996
 
     def reads(self) -> list[Buffer]:
         return [source.buffer for source in self.sources]
@@ -252,7 +254,7 @@ class PoolStep(Transform):
     window: Geometry
     flip: np.ndarray | None  # uint8
 
-    c_name, kind = "tl_pool_step", Kind.POOL
+    c_name, kind, code_bytes = "tl_pool_step", Kind.POOL, 1180
 
 
 @dataclass(eq=False)
@@ -262,7 +264,7 @@ class AverageStep(Transform):
     bounds: np.ndarray  # int32
     divisors: np.ndarray  # float32
 
-    c_name, kind = "tl_average_step", Kind.AVERAGE
+    c_name, kind, code_bytes = "tl_average_step", Kind.AVERAGE, 596
 
 
 @dataclass(eq=False)
@@ -271,7 +273,7 @@ class ReduceStep(Transform):
     length: int
     inner: int
 
-    c_name, kind = "tl_reduce_step", Kind.REDUCE
+    c_name, kind, code_bytes = "tl_reduce_step", Kind.REDUCE, 760
 
 
 @dataclass(eq=False)
@@ -292,7 +294,7 @@ class CopyStep(Transform):
     indices: np.ndarray | None  # int32
     fill: Bits
 
-    c_name, kind = "tl_copy_step", Kind.COPY
+    c_name, kind, code_bytes = "tl_copy_step", Kind.COPY, 812
 
 
 @dataclass(eq=False)
@@ -303,7 +305,7 @@ class EmbeddingStep(Transform):
     digit_table: np.ndarray | None  # int8
     digits: int
 
-    c_name, kind = "tl_embedding_step", Kind.EMBEDDING
+    c_name, kind, code_bytes = "tl_embedding_step", Kind.EMBEDDING, 436
 
 
 @dataclass(eq=False)

@@ -106,7 +106,7 @@ def _is_computed(layer: nn.Module, weight: Tensor) -> bool:
 
 
 def _needs_parameter(layer: nn.Module, choice: Choice, method: Method) -> str | None:
-    """Return why a layer cannot be quantized while its weight is computed from other parameters, if there is a reason."""
+    """Return why a layer cannot be quantized while its weight is computed from other parameters, or None."""
     if choice.weights == "float":
         return None
     if pruning_mask(layer) is not None and grid(choice.weights, signed=True).spacing == 2:

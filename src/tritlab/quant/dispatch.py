@@ -48,7 +48,7 @@ def needs_replacing(operation: OpOverload, args: Sequence[Any], kwargs: Mapping[
 
 
 class Kernels(TorchDispatchMode):
-    """A mode whose `call` gets no composite operations. Autograd takes them apart, but inference mode skips autograd."""
+    """A mode whose `call` gets no composite operations. Autograd takes them apart, but not in inference mode."""
 
     def __torch_dispatch__(
         self, func: OpOverload, types: object, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None

@@ -53,7 +53,7 @@ def example_batch(example: Tensor | np.ndarray, model: nn.Module) -> Tensor:
 
 
 def own_example(example: Example, model: nn.Module) -> Example:
-    """Return a copy of any example, with tensors on the model's device. Floats, and bytes as pixels are, get its type."""
+    """Return a copy of any example on the model's device. Floats, and bytes such as pixels, get its float type."""
     if isinstance(example, Tensor | np.ndarray):
         return example_batch(example, model)
     if not isinstance(example, tuple | Mapping):

@@ -48,7 +48,7 @@ def _blank(float_class: type[nn.Module]) -> QuantLayer:
 
 
 @cache
-def _quantized(float_class: type[nn.Module]) -> type[QuantLayer]:
+def _quantized(float_class: type) -> type[QuantLayer]:
     return PLAIN.get(float_class) or type(f"Quant{float_class.__name__}", (_Intercepted, float_class), {})
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from tritlab.export.c.plan import kernel_of, plan
 from tritlab.ir.graph import Graph
 from tritlab.plan.memory import aligned
-from tritlab.plan.steps import Body, Struct
+from tritlab.plan.steps import Body, Kind, Struct
 from tritlab.plan.target import MICROCONTROLLER
 
 #: The most stack that a run was seen to take on a Cortex-M, rounded up.
@@ -18,15 +18,8 @@ STACK_BYTES = 1024
 # What a layer's kernel brings in besides itself.
 _SHARED = {"pairs": "tiles", "halves": "tiles", "lanes": "each_patch", "plain": "each_patch", "floats": "each_patch"}
 
-# Bytes of code, as arm-none-eabi-gcc 12.2 builds them at -O2 for a Cortex-M4 with its FPU.
+# Bytes of the layers' code, as arm-none-eabi-gcc 12.2 builds them at -O2 for a Cortex-M4 with its FPU.
 _CODE = {
-    "table": 62,
-    "pointwise": 3000,
-    "pool": 1012,
-    "average": 472,
-    "reduce": 800,
-    "copy": 600,
-    "embedding": 300,
     "pairs": 2264,
     "halves": 1084,
     "tiles": 1640,
@@ -68,8 +61,9 @@ def footprint(graph: Graph, input_type: str = "float32") -> Footprint:
         constant = _own_bytes(step.body) + sum(size for key, size in _pointed_to(step.body) if _is_new(key, seen))
         ram = used + aligned(step.scratch, MICROCONTROLLER)
         steps.append(StepFootprint(step.name, kernel_of(step), step.macs, constant, ram))
-    kernels = {step.kernel for step in steps}
-    code = sum(_CODE[piece] for piece in kernels | {_SHARED[k] for k in kernels & _SHARED.keys()})
+    kernels = {step.kernel for step in steps} & _SHARED.keys()
+    code = sum(_CODE[piece] for piece in kernels | {_SHARED[kernel] for kernel in kernels})
+    code += sum(kind.code_bytes for kind in {type(step.body) for step in planned.steps if step.kind != Kind.LAYER})
     constants = sum(step.constant_bytes for step in steps)
     return Footprint(steps, constants, planned.placement.size, code + _CALL_BYTES * len(steps))
 

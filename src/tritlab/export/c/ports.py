@@ -30,7 +30,7 @@ class _Port:
 
 
 class Interface:
-    """The pieces of source that declare and pass a graph's tensors. Integers are int32, and booleans bytes of 0 or 1."""
+    """The pieces of source that declare and pass a graph's tensors. Integers are int32, and booleans are bytes."""
 
     def __init__(self, graph: Graph, name: str, input_type: str) -> None:
         self._name, self._is_flat = name, graph.is_flat

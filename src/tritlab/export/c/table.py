@@ -22,7 +22,7 @@ class Table(Body):
     source: Buffer = python_only()
     result: Buffer = python_only()
 
-    c_name, kind = "tl_table", Kind.POINTWISE
+    c_name, kind, code_bytes = "tl_table", Kind.POINTWISE, 58
 
     def reads(self) -> list[Buffer]:
         return [self.source]
