@@ -191,7 +191,9 @@ def test_a_budget_holds_to_the_byte_and_names_the_layer(program):
     ]
     assert breaches[0].layer == "head.1"
     assert breaches[1].layer == max(planned.steps, key=lambda step: step.ram_bytes).name
-    assert breaches[2].layer in ("features.3", "features.10")
+    steps = estimated(program, target="cortex-m4", input_type="uint8")["steps"]
+    assert breaches[2].layer == max(steps, key=lambda step: step["seconds"])["name"]
+    assert breaches[2].layer.startswith("features.")
     assert f"over the budget of {flash - 1:,} bytes: head.1 stores the most" in str(breaches[0])
 
 

@@ -115,12 +115,13 @@ def test_a_recipe_names_the_users_own_network_data_and_method(train):
 
 
 def test_a_network_that_cannot_compile_is_refused_before_it_trains(cli):
-    Path("my_smooth.py").write_text(
-        "from torch import nn\ndef net(): return nn.Sequential(nn.Flatten(), nn.Linear(64, 10), nn.GELU())"
+    Path("my_batchwise.py").write_text(
+        "from torch import nn\nnorm = nn.BatchNorm1d(10, track_running_stats=False)\n"
+        "def net(): return nn.Sequential(nn.Flatten(), nn.Linear(64, 10), norm)"
     )
-    Path("r.toml").write_text('data.name = "digits"\nnetwork.name = "my_smooth:net"')
+    Path("r.toml").write_text('data.name = "digits"\nnetwork.name = "my_batchwise:net"')
     outcome = cli("train", "r.toml", "--out", "run")
-    assert (outcome.status, "cannot compile network.2 (GELU)" in outcome.err, Path("run").exists()) == (2, True, False)
+    assert (outcome.status, "cannot compile network.2" in outcome.err, Path("run").exists()) == (2, True, False)
 
 
 def test_a_float_twins_weights_start_another_run_even_with_other_classes(cli, train):

@@ -224,25 +224,26 @@ def _average(step: steps.AverageStep, _: int) -> Workload:
 
 def _reduce(step: steps.ReduceStep, _: int) -> Workload:
     size = step.source.size
-    terms: dict[Term, float] = {
-        "reads": size,
-        "thresholds": 0 if step.reduction == steps.Reduction.REDUCE_SUM else size,
-        "pixels": step.result.size if step.inner == 1 else size // step.inner,  # the runs in memory
-        "products": size if step.inner == 1 else 0,  # the elements of runs that end in one result
-    }
+    compared = 0 if step.reduction == steps.Reduction.REDUCE_SUM else size
+    terms: dict[Term, float]
+    if step.inner == 1:  # each run in memory ends in one result
+        terms = {"reads": size, "products": size - compared, "weights": compared, "tables": step.result.size}
+    else:
+        terms = {"reads": size, "thresholds": compared, "pixels": size // step.inner}
     return _call(step, "reduce", size, terms, stand_in="average")
 
 
 def _copy(step: steps.CopyStep, _: int) -> Workload:
     size, last = math.prod(axis.side for axis in step.axes), step.axes[-1]
     in_runs = (last.from_, last.to) == (1, 1) and step.indexed != len(step.axes) - 1
-    terms: dict[Term, float] = {"writes": size, "pixels": size // last.side if in_runs else size}
+    terms: dict[Term, float] = {"writes": size, "pixels": size // last.side}
     if step.indexed < 0 and not in_runs:
-        kernel, terms["pixels"] = "transpose", size // last.side
+        kernel = "transpose"
     elif size < step.result.size:
         kernel, terms["call"] = "concat", size / step.result.size  # its parts make one call together
     else:
         kernel = "transpose_flat" if in_runs and size == last.side else "select"
+        terms["reads"] = 0 if in_runs else size  # the elements that are picked one by one
     moved = 2 * size * step.result.bytes // step.result.size
     return replace(_call(step, kernel, size, terms, stand_in="transpose"), tensor_bytes=moved)
 

@@ -220,5 +220,5 @@ def _sliced(_: np.random.Generator, x: Value) -> Value:
     return x.take(1, np.arange(1, x.shape[1]))
 
 
-_STEPS = [_requantized, _expression, _expression, _pooled, _averaged, _reduced("sum"), _reduced("max")]
+_STEPS = [_requantized, _expression, _expression, _pooled, *[_averaged, _reduced("sum"), _reduced("max")] * 2]
 _STEPS += [_embedded, _concatenated, _padded, _sliced]

@@ -5,6 +5,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.numpy
 
 from tritlab.bench.engines import EngineError
@@ -42,6 +43,7 @@ class PeerFiles:
 
         path.write_bytes(to_onnx(self._twin, batch).SerializeToString())
 
+    @np.errstate(invalid="ignore")  # it works out a scale for a mask's infinities too, and then does not use it
     def _quantized(self) -> Path:
         """Quantise as ONNX Runtime's guide advises for x86: QDQ, unsigned activations, signed weights by channel.
 
