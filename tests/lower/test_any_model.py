@@ -67,6 +67,16 @@ PARTS = {
     "upsampling": nn.Upsample(scale_factor=1.5),
     "a norm's subclass": NormAndActivation(4),
     "a synchronised norm": nn.SyncBatchNorm(4),
+    "fixed filters": Call(
+        lambda _, y: functional.conv1d(
+            functional.conv2d(y, torch.arange(24.0).view(4, 1, 3, 2) / 9, torch.ones(4), (2, 1), 1, (1, 2), 4).flatten(
+                2
+            ),
+            torch.tensor([0.25, 0.5, 0.25]).expand(4, 1, 3),
+            padding="same",
+            groups=4,
+        )
+    ),
     "uneven maxima": nn.AdaptiveMaxPool2d((4, 3)),
     "softmax": Call(
         lambda _, y: torch.cat([y.softmax(1), y.log_softmax(-1), y.softmax(2), functional.softmin(y, 1)], 1)

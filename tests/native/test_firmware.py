@@ -168,8 +168,8 @@ def test_two_folders_build_together_and_a_damaged_model_fails_its_self_test(digi
         "add_executable(damaged first/example.c)\ntarget_link_libraries(damaged first)\n"
     )
     source = tmp_path / "first" / "first.c"
-    # The first instruction of an expression turns from an affine one into a division.
-    source.write_text(re.sub(r"(_code\[\d+\] = {\s+)15,", r"\g<1>3,", source.read_text()))
+    # The first instruction, which subtracts the mean, turns into an addition.
+    source.write_text(re.sub(r"(step0_code\[\d+\] = {\s+)1,", r"\g<1>0,", source.read_text()))
     cmake(tmp_path, tmp_path / "build")
     call(tmp_path / "build" / "both")
     damaged = subprocess.run(tmp_path / "build" / "damaged", capture_output=True, text=True, check=False)

@@ -5,6 +5,12 @@
 #define BLOCK 16
 #define BLOCK_LINES 256
 
+#ifdef __GNUC__
+#define TL_MOVE static inline __attribute__((always_inline))
+#else
+#define TL_MOVE static inline
+#endif
+
 /* Some lines along the last axis, which follow each other along the last axis but one. Offsets count elements. */
 typedef struct {
     ptrdiff_t from, to;
@@ -26,19 +32,18 @@ static lines locate(const tl_copy_step *step, int first, int most) {
     return found;
 }
 
-/* Moves the columns `first` to `end` of one line. A size that is known here costs no call. */
-TL_SPECIALISED void move(const tl_copy_step *step, const ptrdiff_t bytes, const uint8_t *from, uint8_t *to, int first,
-                         int end) {
-    const tl_copy_axis last = step->axes[step->axes_count - 1];
-    const int32_t *indices = step->indexed == step->axes_count - 1 ? step->indices : NULL;
+/* Moves the columns `first` to `end` of one line, from the fill if `from` is NULL. A constant size costs no call. */
+TL_MOVE void move(const tl_copy_step *step, const size_t bytes, const uint8_t *from, uint8_t *to, int first, int end) {
+    const tl_copy_axis *last = &step->axes[step->axes_count - 1];
+    const ptrdiff_t from_step = last->from * (ptrdiff_t)bytes, to_step = last->to * (ptrdiff_t)bytes;
+    const int32_t *indices = step->indices;
+    if (from && step->indexed != step->axes_count - 1) {
+        for (ptrdiff_t c = first; c < end; c++) memcpy(to + c * to_step, from + c * from_step, bytes);
+        return;
+    }
     for (ptrdiff_t c = first; c < end; c++) {
-        const ptrdiff_t index = indices ? indices[c] : c;
-        const void *element = !from || index < 0 ? (const uint8_t *)&step->fill : from + index * last.from * bytes;
-        if (bytes == 1) {
-            to[c * last.to] = *(const uint8_t *)element;
-        } else {
-            memcpy(to + c * last.to * bytes, element, sizeof(float));
-        }
+        const bool is_fill = !from || indices[c] < 0;
+        memcpy(to + c * to_step, is_fill ? (const uint8_t *)&step->fill : from + indices[c] * from_step, bytes);
     }
 }
 
@@ -58,10 +63,10 @@ tl_status TL_NAME(tl_copy)(const void *body, const tl_pass *pass, int first, int
                 uint8_t *to = result + (some.to + line * down.to) * bytes;
                 if (is_run && from) {
                     memcpy(to, from, (size_t)(last.side * bytes));
-                } else if (TL_IS_HOSTED && bytes == 1) {
+                } else if (bytes == 1) {
                     move(step, 1, from, to, column, tl_min(column + block, last.side));
                 } else {
-                    move(step, TL_IS_HOSTED ? 4 : bytes, from, to, column, tl_min(column + block, last.side));
+                    move(step, 4, from, to, column, tl_min(column + block, last.side));
                 }
             }
         }

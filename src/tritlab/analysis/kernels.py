@@ -255,7 +255,14 @@ def _embedding(step: steps.EmbeddingStep, _: int) -> Workload:
     return replace(_call(step, "embedding", size, terms, stand_in="select"), weight_bytes=read)
 
 
+def _by_traffic(step: steps.Transform, _: int) -> Workload:
+    size = step.source.size
+    return _call(step, step.kind.name.lower(), size, {"reads": size}, stand_in="average")
+
+
+#: A step of the schema is priced by the elements that it reads and writes, unless a later row says more.
 _OTHERS: dict[type[Body], Callable[[Any, int], Workload]] = {
+    **{kind: _by_traffic for kind in steps.Transform.__subclasses__() if kind.__module__ == steps.__name__},
     steps.PointwiseStep: _pointwise,
     Table: _table,
     steps.PoolStep: _pool,

@@ -4,7 +4,7 @@
 tensors, wherever torch's own bits may depend on the processor.
 """
 
-from tritlab.functions import activations, arithmetic, averages, norms, reductions, resizing
+from tritlab.functions import activations, arithmetic, averages, filters, norms, reductions, resizing
 from tritlab.functions.definition import Definition
 
 #: By the name of the ATen operation, without its overload or the underscore of an in-place form.
@@ -12,6 +12,7 @@ DEFINITIONS: dict[str, Definition] = {
     **activations.ROWS,
     **arithmetic.ROWS,
     **averages.ROWS,
+    **filters.ROWS,
     **norms.ROWS,
     **reductions.ROWS,
     **resizing.ROWS,

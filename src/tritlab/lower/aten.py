@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from tritlab.functions import DEFINITIONS
+from tritlab.functions.filters import is_small_filter
 from tritlab.ir.builder import Value, constant
 from tritlab.ir.types import check
 from tritlab.lower import layers, movement, pooling
@@ -72,7 +73,8 @@ class Lowering:
         """Return the results of a node's call, inside modules that replace the functions in `scope`."""
         self._scope, self._module = scope, module
         name = name_of(operation)
-        if self.knows(name, operation):
+        is_filter = name in ("conv1d", "conv2d") and "convolution" in scope and _is_filter(operation, args, kwargs)
+        if self.knows(name, operation) and not is_filter:
             return self.lower(operation, args, kwargs, node.meta["val"])
         check(is_composite(operation) or name in _FACTORIES, UNKNOWN)
         # Running it on zeros shows which calls torch makes of it, as it does in eval mode.
@@ -157,6 +159,12 @@ class _Decomposition(Kernels):
             for index, result in enumerate([results] if isinstance(results, Tensor) else results):
                 self._values[result] = given.get(index)
         return results
+
+
+def _is_filter(operation: OpOverload, args: Any, kwargs: Any) -> bool:
+    """Tell whether a convolution has a definition, which is exact where a layer that sums floats is not."""
+    _x, weight, *_, groups = in_full(operation, args, kwargs)[0]
+    return is_small_filter(weight.shape, groups)
 
 
 def _has_values(arguments: Any) -> bool:

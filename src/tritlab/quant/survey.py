@@ -115,11 +115,18 @@ class _Flow(Kernels):
         is_live = self.is_live((args, kwargs)) and not name.startswith("new_") and not name.endswith("_like")
         if is_live:
             self.mark(result)
-        is_wanted = (is_live or name in AVERAGES_AND_NORMS) and self.running and type(self.running[-1]) not in EXACT
         gives_floats = any(x.is_floating_point() for x in tensors_in(result))
-        if is_wanted and gives_floats and needs_replacing(operation, args, kwargs):
+        if gives_floats and self._matters(name, args, is_live) and needs_replacing(operation, args, kwargs):
             self._found.replaced[self.running[-1]].add(name)
         return result
+
+    def _matters(self, name: str, args: tuple[Any, ...], is_live: bool) -> bool:
+        """Tell whether the running module needs a hook for a call. Layers and plain batch norms get classes instead."""
+        module = self.running[-1] if self.running else None
+        if module is None or type(module) in EXACT or (name == "convolution" and isinstance(module, tuple(FUNCTIONS))):
+            return False
+        standardises_weights = name == "native_batch_norm" and args[5]
+        return is_live or (name in AVERAGES_AND_NORMS and not standardises_weights)
 
 
 class _Watcher(TorchFunctionMode):

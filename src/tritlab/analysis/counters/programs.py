@@ -120,8 +120,14 @@ def _move(op: ops.Op, _x: TensorType, _y: TensorType) -> Cost:
     return Cost(weight_bytes=_stored(op))
 
 
-#: None stands for an operation that is no work at all.
+def _by_work(op: ops.Op, x: TensorType, y: TensorType) -> Cost:
+    terms = round(op.work(x))
+    return Cost(other_operations=terms * y.size, steps=max(1, reduction_steps(terms)), weight_bytes=_stored(op))
+
+
+#: An operation is counted by its trait `work`, unless a later row says more. None stands for no work at all.
 _COUNTERS: dict[type[ops.Op], Callable[[Any, TensorType, TensorType], Cost] | None] = {
+    **dict.fromkeys(ops.KINDS, _by_work),
     **dict.fromkeys([ops.Input, ops.Reshape]),
     **dict.fromkeys([ops.Permute, ops.Select, ops.Concat], _move),
     **dict.fromkeys([ops.Conv, ops.Dense], _layer),
