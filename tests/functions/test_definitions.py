@@ -28,6 +28,8 @@ CALLS = {
     "clamp": lambda x: x.clamp(-1, 2) + x.clamp(x.flip(1), x.flip(1) + 1),
     "where": lambda x: torch.where(x > 0, x, -2.0),
     "masked_fill": lambda x: x.masked_fill(x < 1, 7.0),
+    "logit": lambda x: torch.logit((x / 200).abs()) + torch.logit(x.clamp(max=0.2), 0.01),
+    "nan_to_num": lambda x: (x / x.floor()).nan_to_num(3.0, 5.0, -7.0),
     "lerp": lambda x: torch.lerp(x, 2 * x, 0.3),
     **{
         name: lambda x, name=name: getattr(torch, name)(x, x, x.abs() + 1, value=0.5) for name in ("addcmul", "addcdiv")

@@ -77,6 +77,27 @@ PARTS = {
             groups=4,
         )
     ),
+    "small constant products": Call(
+        lambda _, y: torch.cat(
+            [
+                (y.softmax(-1) @ torch.arange(7.0)).flatten(1),
+                functional.linear(y.mT, torch.arange(6.0)).flatten(1),
+                (y.movedim(1, 3) @ torch.arange(12.0).view(4, 3).cos()).flatten(1),
+                functional.linear(y.flatten(1, 2)[:, 0], torch.arange(14.0).view(2, 7).cos()),
+            ],
+            dim=1,
+        )
+    ),
+    "anti-aliased resizing": Call(
+        lambda _, y: functional.interpolate(
+            functional.interpolate(y, (13, 3), mode="bilinear", antialias=True),
+            scale_factor=0.7,
+            mode="bilinear",
+            antialias=True,
+        )
+    ),
+    "a local response norm": nn.LocalResponseNorm(3, alpha=0.5),
+    "one-hot": Call(lambda _, y: functional.one_hot(y.argmax(1), 4) * sum(y.aminmax(dim=1))[..., None]),
     "uneven maxima": nn.AdaptiveMaxPool2d((4, 3)),
     "softmax": Call(
         lambda _, y: torch.cat([y.softmax(1), y.log_softmax(-1), y.softmax(2), functional.softmin(y, 1)], 1)

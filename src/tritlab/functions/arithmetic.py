@@ -47,6 +47,18 @@ def round_to_even(x: Term) -> Term:
     return has_fraction.select(elementary.with_sign(abs(x) + 2.0**23 - 2.0**23, x), x)
 
 
+def nan_to_num(x: Term, nan: float | None, highest: float | None, lowest: float | None) -> Term:
+    largest = (2 - 2.0**-23) * 2.0**127
+    x = x.equals(math.inf).select(largest if highest is None else highest, x)
+    x = x.equals(-math.inf).select(-largest if lowest is None else lowest, x)
+    return x.equals(x).select(x, nan or 0.0)
+
+
+def logit(x: Term, eps: float | None) -> Term:
+    x = x if eps is None else clamp(x, eps, 1 - eps)
+    return elementary.log(x / (1 - x))
+
+
 def _truth(x: Number) -> Term:
     return 1 - Term.of(x).equals(0)
 
@@ -106,6 +118,8 @@ ROWS = {
     "log2": approximate(lambda x: elementary.log(x) / math.log(2)),
     "log10": approximate(lambda x: elementary.log(x) / math.log(10)),
     "log1p": approximate(elementary.log1p),
+    "logit": approximate(logit),
+    "nan_to_num": exact(nan_to_num),
     "erf": approximate(elementary.erf),
     "lt": exact(lambda x, y: x < y),
     "gt": exact(lambda x, y: x > y),

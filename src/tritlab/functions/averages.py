@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -49,6 +50,16 @@ def average_pool(
     return _averaged(x, spans[0], spans[1], divisors)
 
 
+def average_along_depth(
+    x: Value, size: Sequence[int], stride: Sequence[int], padding: Sequence[int], *rest: Any
+) -> Value:
+    """Return a 3-D average whose window lies along the depth alone, as a local response norm's does."""
+    size, stride, padding = (np.broadcast_to(option, 3).tolist() for option in (size, stride or size, padding))
+    check(x.rank == 5 and [*size[1:], *stride[1:], *padding[1:]] == [1, 1, 1, 1, 0, 0], "it averages along three axes")
+    y = average_pool(x.reshape((*x.shape[:3], x.shape[3] * x.shape[4])), size[:2], stride[:2], padding[:2], *rest)
+    return y.reshape((*y.shape[:3], *x.shape[3:]))
+
+
 def adaptive_spans(side: int, count: int) -> Spans:
     """Return the windows into which adaptive pooling cuts an axis."""
     return [(i * side // count, -(-(i + 1) * side // count)) for i in range(count)]
@@ -72,6 +83,7 @@ def mean(x: Value, dims: Dims = None, keepdim: bool = False) -> Value:
 
 ROWS = {
     "avg_pool2d": Definition(average_pool),
+    "avg_pool3d": Definition(average_along_depth),
     "_adaptive_avg_pool2d": Definition(adaptive_average_pool),
     "mean": Definition(mean),
 }

@@ -111,6 +111,7 @@ ROWS = {
     "amin": Definition(smallest),
     "max": Definition(lambda x, *rest: [largest(x, *rest), place_of_largest(x, *rest)]),
     "min": Definition(lambda x, *rest: [smallest(x, *rest), place_of_smallest(x, *rest)]),
+    "aminmax": Definition(lambda x, dim=None, keepdim=False: [smallest(x, dim, keepdim), largest(x, dim, keepdim)]),
     "argmax": Definition(place_of_largest),
     "argmin": Definition(place_of_smallest),
     "any": Definition(lambda x, *rest: largest(x.to("bool"), *rest)),

@@ -1,5 +1,6 @@
 """Linear and cubic resizing, an axis at a time from the last: a weighted sum of a few picked entries."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -38,15 +39,33 @@ def resize(kernel: Kernel, x: Value, sides: Sequence[int], align_corners: bool, 
             positions = places * (given - 1) / max(side - 1, 1)
         else:
             positions = (places + 0.5) * (1 / factor if factor else given / side) - 0.5
-        first, *others = (
-            x.take(axis, entries.clip(0, given - 1)) * constant(weights.reshape(-1, *[1] * (x.rank - 1 - axis)))
-            for entries, weights in kernel(positions)
-        )
-        x = sum(others, first)
+        x = _weighted(x, axis, kernel(positions))
     return x
 
 
+def resize_smoothly(x: Value, sides: Sequence[int], align_corners: bool, *factors: float | None) -> Value:
+    """Resize linearly with anti-aliasing: a triangle as wide as an output pixel, whose weights inside add up to 1."""
+    for axis, side, factor in reversed(list(zip(range(2, x.rank), sides, factors, strict=True))):
+        given = x.shape[axis]
+        if side != given:
+            scale = (given - 1) / max(side - 1, 1) * (side > 1) if align_corners else 1 / (factor or side / given)
+            centres, reach = (np.arange(side) + 0.5) * scale, max(scale, 1)
+            entries = np.floor(centres - reach + 0.5) + np.arange(2 * math.ceil(reach) + 1)[:, None]
+            weights = (1 - np.abs(entries + 0.5 - centres) / reach).clip(0) * (entries >= 0) * (entries < given)
+            x = _weighted(x, axis, [tap for tap in zip(entries, weights / weights.sum(0), strict=True) if tap[1].any()])
+    return x
+
+
+def _weighted(x: Value, axis: int, taps: list[tuple[np.ndarray, np.ndarray]]) -> Value:
+    first, *others = (
+        x.take(axis, entries.clip(0, x.shape[axis] - 1)) * constant(weights.reshape(-1, *[1] * (x.rank - 1 - axis)))
+        for entries, weights in taps
+    )
+    return sum(others, first)
+
+
 ROWS = {
+    "_upsample_bilinear2d_aa": Definition(resize_smoothly),
     "upsample_linear1d": Definition(partial(resize, _linear)),
     "upsample_bilinear2d": Definition(partial(resize, _linear)),
     "upsample_bicubic2d": Definition(partial(resize, _cubic)),

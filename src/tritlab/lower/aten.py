@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from tritlab.functions import DEFINITIONS
-from tritlab.functions.filters import is_small_filter
+from tritlab.functions.filters import is_small_filter, is_small_matrix, matrix_product
 from tritlab.ir.builder import Value, constant
 from tritlab.ir.types import check
 from tritlab.lower import layers, movement, pooling
@@ -37,6 +37,7 @@ _FACTORIES = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "
 
 #: The way out, for operations that models often hold and programs cannot.
 ADVICE = dict.fromkeys(["topk", "sort", "argsort", "nonzero", "nms"], "Leave it out, and apply it to the outputs.")
+ADVICE["stack"] = "Stack along another axis than the first."
 
 ELEMENTS = {torch.float32: "float32", torch.int32: "int32", torch.int64: "int32", torch.bool: "bool"}
 
@@ -73,6 +74,12 @@ class Lowering:
         """Return the results of a node's call, inside modules that replace the functions in `scope`."""
         self._scope, self._module = scope, module
         name = name_of(operation)
+        if (
+            name in ("matmul", "mm", "linear")
+            and "mm" in scope
+            and (product := _small_product(operation, args, kwargs))
+        ):
+            return product
         is_filter = name in ("conv1d", "conv2d") and "convolution" in scope and _is_filter(operation, args, kwargs)
         if self.knows(name, operation) and not is_filter:
             return self.lower(operation, args, kwargs, node.meta["val"])
@@ -165,6 +172,16 @@ def _is_filter(operation: OpOverload, args: Any, kwargs: Any) -> bool:
     """Tell whether a convolution has a definition, which is exact where a layer that sums floats is not."""
     _x, weight, *_, groups = in_full(operation, args, kwargs)[0]
     return is_small_filter(weight.shape, groups)
+
+
+def _small_product(operation: OpOverload, args: Any, kwargs: Any) -> Value | None:
+    """Return a product by its definition, if it is one with a small constant vector or matrix, and has no bias."""
+    x, matrix, *bias = in_full(operation, args, kwargs)[0]
+    if not isinstance(matrix, Tensor) or matrix.dim() > 2 or any(part is not None for part in bias):
+        return None
+    if not is_small_matrix(x, matrix):
+        return None
+    return matrix_product(x, value_of(matrix.t() if bias else matrix))
 
 
 def _has_values(arguments: Any) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tritlab.ir.builder import Value, concatenate, pointwise
+from tritlab.ir.builder import Value, concatenate, constant, pointwise
 from tritlab.ir.types import ACROSS_BATCH, check
 
 Shape = tuple[int, ...]
@@ -202,4 +202,5 @@ RULES: dict[str, Callable[..., Value | list[Value]]] = {
     "pixel_shuffle": _pixel_shuffle,
     "pixel_unshuffle": _pixel_unshuffle,
     "unfold": _unfold,
+    "one_hot": lambda shape, x, _classes: x.reshape((*x.shape, 1)).equals(constant(np.arange(shape[-1]))),
 }

@@ -15,6 +15,7 @@ from torch.nn.utils import parametrize
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
 
+from tritlab.functions.filters import MATRIX_PRODUCTS
 from tritlab.quant.dispatch import Kernels, name_of, needs_replacing
 from tritlab.quant.example import Example, run_example, tensors_in
 from tritlab.quant.fixed_order import AVERAGES_AND_NORMS
@@ -117,14 +118,16 @@ class _Flow(Kernels):
             self.mark(result)
         gives_floats = any(x.is_floating_point() for x in tensors_in(result))
         if gives_floats and self._matters(name, args, is_live) and needs_replacing(operation, args, kwargs):
-            self._found.replaced[self.running[-1]].add(name)
+            self._found.replaced[self.running[-1]].update(MATRIX_PRODUCTS if name in MATRIX_PRODUCTS else [name])
         return result
 
     def _matters(self, name: str, args: tuple[Any, ...], is_live: bool) -> bool:
         """Tell whether the running module needs a hook for a call. Layers and plain batch norms get classes instead."""
         module = self.running[-1] if self.running else None
-        if module is None or type(module) in EXACT or (name == "convolution" and isinstance(module, tuple(FUNCTIONS))):
+        if module is None or type(module) in EXACT:
             return False
+        if name == "convolution" or name in MATRIX_PRODUCTS:
+            return is_live and not self.is_live(args[1]) and not isinstance(module, tuple(FUNCTIONS))
         standardises_weights = name == "native_batch_norm" and args[5]
         return is_live or (name in AVERAGES_AND_NORMS and not standardises_weights)
 
