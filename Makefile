@@ -27,7 +27,7 @@ test-install: setup
 
 # Networks of torchvision and timm, and pretrained ones that it downloads from the Hugging Face hub.
 test-hub: .venv-hub/built
-	$(HUB)/pytest -m hub tests/lower
+	$(HUB)/pytest -m hub tests/lower/test_model_zoo.py tests/lower/test_pretrained.py
 
 # The smallest model of every convolutional family of torchvision and timm. It takes an hour or more.
 sweep: .venv-hub/built

@@ -30,6 +30,9 @@ static float tl_sqrt(float x) {
 }
 #endif
 
+#ifdef TL_VECTOR_BACKEND
+static inline float tl_floor(float x) { return __builtin_floorf(x); }
+#else
 /* From 2^23 on, every float is whole. A negative number's floor is negative too, and that of -0 is -0. */
 static inline float tl_floor(float x) {
     const int32_t has_fraction = -(tl_magnitude(x) < 0x4B000000);
@@ -38,6 +41,7 @@ static inline float tl_floor(float x) {
     whole -= (float)whole > small;
     return tl_from_bits(tl_bits((float)whole) | (tl_bits(x) & (INT32_MIN | ~has_fraction)));
 }
+#endif
 
 static inline float tl_power(float n) {
     float raised = tl_opaque(n) > -127 ? n : -127;

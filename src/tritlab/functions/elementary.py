@@ -8,6 +8,7 @@ from tritlab.ir.expression import Term
 # ln 2 in two parts. The first has nine bits, so its product with an exponent is exact.
 _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
+_ROUNDER = 1.5 * 2**23  # a sum with this has no bits for a fraction
 
 # exp(a²) erfc(a) / t as a polynomial in t - 1/2, where t = 1 / (1 + a / 2). A fit on 0 ≤ a ≤ 10, good to 6e-8.
 _SCALED_ERFC = (
@@ -31,7 +32,7 @@ def with_sign(magnitude: Term, x: Term) -> Term:
 def _reduced(x: Term) -> tuple[Term, Term]:
     """Return a whole n and an r of at most ln 2 / 2, with x = n ln 2 + r. Past the clamp, exp is 0 or infinite."""
     x = x.at_least(-104.0).at_most(89.0)
-    n = (x * (1 / math.log(2)) + 0.5).floor()
+    n = x * (1 / math.log(2)) + _ROUNDER - _ROUNDER
     return n, n * -_LN2_LOW + (n * -_LN2_HIGH + x)
 
 
