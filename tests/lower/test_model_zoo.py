@@ -1,5 +1,6 @@
 """Modern networks as torchvision and timm write them, with random weights."""
 
+import copy
 import sys
 from pathlib import Path
 
@@ -41,13 +42,29 @@ def test_it_is_exact_on_every_backend_and_in_onnx(zoo, name, tmp_path):
     assert zoo.unrounded_error(model, x) < 1e-4
 
 
+def rounded_by_torch(model):
+    """Return a copy whose layers round their weights and inputs to eight bits, with nothing of tritlab's."""
+
+    def rounded(x, peak, top):
+        return (x / peak * top).round() * peak / top
+
+    model = copy.deepcopy(model)
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.Conv2d | torch.nn.Linear):
+            peaks = layer.weight.abs().amax(tuple(range(1, layer.weight.dim())), keepdim=True)
+            layer.weight.copy_(rounded(layer.weight, peaks, 127))
+            layer.register_forward_pre_hook(lambda _, x: rounded(x[0], x[0].abs().max(), 127 if x[0].min() < 0 else 255))
+    return model
+
+
 @pytest.mark.parametrize("name", NAMES)
-def test_at_eight_bits_it_is_close_to_the_float_model(zoo, name):
+def test_at_eight_bits_it_is_as_close_to_the_float_model_as_rounding_allows(zoo, name):
     model, x = zoo.prepared(name, 64)
-    # Random residual branches of full strength multiply any rounding error a hundredfold. Trained ones do not, and
-    # neither do norms that shift their activations away from the bend.
+    # A random network with plain batch norms blows any rounding error up until it says nothing. A shift calms it.
     for norm in model.modules():
         if isinstance(norm, torch.nn.BatchNorm2d):
             norm.weight.fill_(0.5), norm.bias.fill_(0.5), norm.train().reset_running_stats()
     model(x)
-    assert zoo.quantized_error(model.eval(), x, "int8") < 0.1
+    unavoidable = zoo.relative_error(rounded_by_torch(model.eval())(x), model(x))
+    error = zoo.quantized_error(model, x, "int8")
+    assert error < 1.5 * unavoidable < 0.25
