@@ -19,7 +19,7 @@ test: setup
 
 # The C core and the C export under sanitisers and emulators. .ci/run lists the Debian packages that this needs.
 test-native: setup
-	$(BIN)/pytest -m native
+	$(BIN)/pytest -m native --numprocesses 2 --dist loadfile
 
 # The wheel, the source archive and the git URL, each installed outside the checkout.
 test-install: setup
@@ -27,7 +27,7 @@ test-install: setup
 
 # Networks of torchvision and timm, and pretrained ones that it downloads from the Hugging Face hub.
 test-hub: .venv-hub/built
-	$(HUB)/pytest -m hub tests/lower/test_model_zoo.py tests/lower/test_pretrained.py
+	OMP_NUM_THREADS=1 $(HUB)/pytest --numprocesses 2 -m hub tests/lower/test_model_zoo.py tests/lower/test_pretrained.py
 
 # The smallest model of every convolutional family of torchvision and timm. It takes an hour or more.
 sweep: .venv-hub/built
@@ -81,7 +81,7 @@ EDITABLE := PATH="$(CURDIR)/$(BIN):$$PATH" $(PIP) --no-build-isolation --config-
 	@echo "Installing torchvision and timm"
 	@$(PYTHON) -m venv .venv-hub
 	@$(HUB)/python -m pip install --quiet --constraint constraints-hub.txt torch torchvision timm transformers \
-		onnx onnxruntime pytest scikit-build-core cmake
+		onnx onnxruntime pytest pytest-xdist scikit-build-core cmake
 	@touch $@
 
 .venv-hub/built: .venv-hub/tools CMakeLists.txt csrc/CMakeLists.txt $(CORE_FILES)

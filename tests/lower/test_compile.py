@@ -89,6 +89,8 @@ def test_float_layers_are_named_and_agree_across_backends(x, options):
         (Call(lambda m, y: y * torch.arange(5.0).view(5, 1, 1, 1)), "differs from one input of the batch to the next"),
         (nn.MaxPool2d(2, return_indices=True), "does not give this result"),
         (Call(lambda m, y: y.sin()), r"cannot compile 0.part \(sin\): the runtime has no such operation"),
+        (Call(lambda m, y: m.a(y[:, 0])[0], a=nn.GRU(6, 2, batch_first=True)), r"0.part.a \(GRU\): the runtime has no"),
+        (Call(lambda m, y: functional.scaled_dot_product_attention(y, y, y)), r"attention\): the runtime has no such"),
         (Call(lambda m, y: y.topk(2).values), "apply it to the outputs"),
         (Call(lambda m, y: y[y > 0]), "depends on the input's values"),
         (Call(lambda m, y: (y, torch.ones(5))), "does not depend on its input"),

@@ -32,6 +32,8 @@ _BATCH_NORMS: dict[str, Callable[..., Sequence[Any]]] = {
     "_native_batch_norm_legit_no_training": lambda *args: (*args[:5], False, *args[5:]),
     "_batch_norm_no_update": lambda *args: (*args[:5], False, *args[5:]),
 }
+# Whichever part of these stopped the lowering would name the wrong cause.
+_WHOLES = {"lstm", "gru", "rnn_tanh", "rnn_relu", "scaled_dot_product_attention"}
 # Their results depend on their argument's shape alone.
 _FACTORIES = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full", "empty_like", "new_empty"}
 
@@ -83,7 +85,7 @@ class Lowering:
         is_filter = name in ("conv1d", "conv2d") and "convolution" in scope and _is_filter(operation, args, kwargs)
         if self.knows(name, operation) and not is_filter:
             return self.lower(operation, args, kwargs, node.meta["val"])
-        check(is_composite(operation) or name in _FACTORIES, UNKNOWN)
+        check((is_composite(operation) and name not in _WHOLES) or name in _FACTORIES, UNKNOWN)
         # Running it on zeros shows which calls torch makes of it, as it does in eval mode.
         decomposition = _Decomposition(self)
         given = fx.map_arg((node.args, node.kwargs), lambda source: source.meta["val"])
