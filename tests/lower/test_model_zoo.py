@@ -53,7 +53,9 @@ def rounded_by_torch(model):
         if isinstance(layer, torch.nn.Conv2d | torch.nn.Linear):
             peaks = layer.weight.abs().amax(tuple(range(1, layer.weight.dim())), keepdim=True)
             layer.weight.copy_(rounded(layer.weight, peaks, 127))
-            layer.register_forward_pre_hook(lambda _, x: rounded(x[0], x[0].abs().max(), 127 if x[0].min() < 0 else 255))
+            layer.register_forward_pre_hook(
+                lambda _, x: rounded(x[0], x[0].abs().max(), 127 if x[0].min() < 0 else 255)
+            )
     return model
 
 

@@ -13,7 +13,7 @@ _NUMBERS: dict[Any, Any] = {Offset: ctypes.c_ssize_t, Bits: ctypes.c_uint32, flo
 
 
 @cache
-def layout(kind: type) -> Any:
+def layout(kind: Any) -> Any:
     """Return the ctypes structure of a subclass of `Struct`."""
     hints = get_type_hints(kind)
     members: list[tuple[str, Any]] = []
@@ -38,7 +38,8 @@ def encode(root: Struct) -> Any:
     owned: list[Any] = []
 
     def structure(struct: Struct) -> Any:
-        return layout(type(struct))(*(member(value) for _, value in struct.members()))
+        kind: Any = type(struct)
+        return layout(kind)(*(member(value) for _, value in struct.members()))
 
     def member(value: Any) -> Any:
         if isinstance(value, np.ndarray):

@@ -49,9 +49,8 @@ def matching(model: nn.Module, patterns: str | Iterable[str], argument: str) -> 
         holders = [module for name, module in named.items() if fnmatchcase(name, pattern)]
         if not holders:
             raise unknown(f"module in {argument}:", pattern, filter(None, named))
-        found: set[nn.Module] = {
-            layer for holder in holders for layer in holder.modules() if isinstance(layer, tuple(FUNCTIONS))
-        }
+        inside = (module for holder in holders for module in holder.modules())
+        found = {module for module in inside if issubclass(type(module), tuple(FUNCTIONS))}
         if not found:
             raise InputError(f"{pattern!r} in {argument} holds no {KINDS} layer.")
         layers |= found

@@ -42,7 +42,7 @@ class _Intercepted(QuantLayer):
         return _blank, (type(self).__bases__[1],), self.__getstate__()
 
 
-def _blank(float_class: type[nn.Module]) -> QuantLayer:
+def _blank(float_class: Any) -> QuantLayer:
     made = _quantized(float_class)
     return made.__new__(made)
 

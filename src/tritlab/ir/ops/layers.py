@@ -1,7 +1,7 @@
 """The operations that hold weights."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -140,7 +140,7 @@ def _sums(x: np.ndarray, weights: np.ndarray, window: Window, groups: int) -> np
     outputs, inputs = weights.shape[:2]
     on_floats = x.dtype == np.float32
     fits = on_floats or weights[0].size * int(np.abs(weights).max()) * int(np.abs(x).max()) <= EXACT_INTEGERS
-    dtype: type = np.float32 if fits else np.float64
+    dtype: Any = np.float32 if fits else np.float64
     by_tap = np.moveaxis(weights.reshape(groups, outputs // groups, inputs, -1), -1, 0)
     height, width = window.positions(TensorType(x.shape))
     total = np.zeros((len(x), groups, outputs // groups, height * width), dtype)
