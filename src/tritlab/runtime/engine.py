@@ -61,29 +61,17 @@ class Engine:
 
     def run(self, arrays: Sequence[np.ndarray], threads: int, backend: str | None = None) -> list[np.ndarray]:
         """Return the outputs for batches that `inputs.checked` has passed."""
-        count = len(arrays[0])
-        outputs = [np.empty((count, *shape), dtype) for shape, dtype in self._outputs]
-        if backend == "reference":
-            self._run_reference(arrays, outputs)
-            return outputs
-        prepared = self._prepared.get(backend) or self._prepare(backend)
-        if not _core.run(prepared, (*arrays, *outputs), count, threads):
-            # C met a value that it cannot take, which the checks or the reference will name, or an array as it lies.
-            for rows, piece in inputs.pieces(self.graph, arrays, sum(array[:1].size for array in arrays) or 1):
-                parts = [output[rows] for output in outputs]
-                if not _core.run(prepared, (*piece, *parts), len(piece[0]), threads):
-                    self._run_reference(piece, parts)
+        outputs = [np.empty((len(arrays[0]), *shape), dtype) for shape, dtype in self._outputs]
+        self._fill(arrays, outputs, threads, backend)
         return outputs
 
     def run_flat(self, x: np.ndarray, threads: int, backend: str | None) -> np.ndarray:
         """Do `run` for one input and one output. Its lists would take a quarter of a small program's time."""
         output = np.empty((len(x), *self._outputs[0][0]), np.float32)
         prepared = self._prepared.get(backend)
-        return (
-            output
-            if prepared and _core.run(prepared, (x, output), len(x), threads)
-            else self.run([x], threads, backend)[0]
-        )
+        if not (prepared and _core.run(prepared, (x, output), len(x), threads)):
+            self._fill([x], [output], threads, backend)
+        return output
 
     def time_steps(self, arrays: Sequence[np.ndarray], threads: int, backend: str | None = None) -> np.ndarray:
         """Run contiguous batches once, and return the seconds that each step took."""
@@ -92,6 +80,18 @@ class Engine:
         if not _core.run(self._prepare(backend), (*arrays, *outputs), count, threads, seconds):
             raise InputError("the program cannot be timed on these inputs: a value is out of range.")
         return seconds
+
+    def _fill(self, arrays: Sequence[np.ndarray], outputs: list[np.ndarray], threads: int, backend: str | None) -> None:
+        if backend == "reference":
+            self._run_reference(arrays, outputs)
+            return
+        prepared = self._prepare(backend)
+        if not _core.run(prepared, (*arrays, *outputs), len(arrays[0]), threads):
+            # C cannot read an array as it lies, or it met a value that the checks or the reference will name.
+            for rows, piece in inputs.pieces(self.graph, arrays, sum(array[:1].size for array in arrays) or 1):
+                parts = [output[rows] for output in outputs]
+                if not _core.run(prepared, (*piece, *parts), len(piece[0]), threads):
+                    self._run_reference(piece, parts)
 
     def _run_reference(self, arrays: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
         try:
