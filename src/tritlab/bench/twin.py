@@ -206,10 +206,8 @@ class _Writer:
         step = int(indices[1] - indices[0]) if len(indices) > 1 else 1
         if step > 0 and indices[0] >= 0 and (np.diff(indices) == step).all():
             return self.add("Slice", x.name, axis=op.axis, start=int(indices[0]), end=int(indices[-1]) + 1, step=step)
-        before = int((indices >= 0).argmax())
-        after = len(indices) - before - side
-        if after >= 0 and np.array_equal(indices, np.pad(np.arange(side), (before, after), constant_values=-1)):
-            ends = (tuple(count * (axis == op.axis) for axis in range(len(y.shape))) for count in (before, after))
+        if padding := op.padding(side):
+            ends = (tuple(count * (axis == op.axis) for axis in range(len(y.shape))) for count in padding)
             return self._pad(x.name, next(ends), next(ends), float(op.fill_value))
         return self.add("Gather", x.name, indices.clip(0), axis=op.axis)
 

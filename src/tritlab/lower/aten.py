@@ -15,14 +15,13 @@ from torch.utils.weak import WeakTensorKeyDictionary
 from tritlab.functions import DEFINITIONS
 from tritlab.functions.filters import is_small_filter, is_small_matrix, matrix_product
 from tritlab.ir.builder import Value, constant
-from tritlab.ir.types import check
+from tritlab.ir.types import ACROSS_BATCH, check
 from tritlab.lower import layers, movement, pooling
 from tritlab.quant import fixed_order
 from tritlab.quant.dispatch import Kernels, in_full, is_composite, name_of, needs_replacing
 
 UNKNOWN = "the runtime has no such operation"
 
-Shape = tuple[int, ...]
 #: A rule takes the shape of the first result, and the call's arguments in the order of its schema.
 RULES: dict[str, Callable[..., Value | list[Value]]] = {**movement.RULES, **layers.RULES, **pooling.RULES}
 
@@ -125,7 +124,7 @@ class Lowering:
             values = DEFINITIONS[name]([value_of(x) for x in positional], options, element)
         values = values if isinstance(values, list) else [values]
         values[0] = values[0].to(element)
-        check(values[0].shape == shape, "it works across the batch axis, and a program treats each input alone")
+        check(values[0].shape == shape, ACROSS_BATCH)
         return values[0] if isinstance(results, Tensor) else values
 
     def _note(self, replaced: str | None) -> None:

@@ -14,10 +14,9 @@ from tritlab.ir.builder import Value, apply
 from tritlab.ir.types import Levels, check
 from tritlab.ir.weights import Weights
 from tritlab.ir.window import Window
-from tritlab.lower.movement import picked
+from tritlab.lower.movement import Shape, picked
 from tritlab.quant.products import Convolution, Lookup, Product, TransposedConvolution
 
-Shape = tuple[int, ...]
 Padding = tuple[int, int, int, int]  # top, left, bottom, right
 
 

@@ -52,12 +52,9 @@ def _without_zero_padding(call: LayerCall, x: Value) -> tuple[Value, layers.Padd
             op, source = node.op, x.builder.value(node.inputs[0]) if node.inputs else x
             if not isinstance(op, ops.Select) or op.axis < 2 or op.fill_value != 0:
                 break
-            before, side = int(np.argmax(op.indices >= 0)), source.shape[op.axis]
-            after = len(op.indices) - before - side
-            if after < 0 or not np.array_equal(
-                op.indices, np.pad(np.arange(side), (before, after), constant_values=-1)
-            ):
+            if not (padding := op.padding(source.shape[op.axis])):
                 break
+            before, after = padding
             is_width = op.axis == x.rank - 1
             sides[is_width] += before
             sides[2 + is_width] += after

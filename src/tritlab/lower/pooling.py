@@ -12,8 +12,7 @@ from tritlab.ir.builder import Value, apply
 from tritlab.ir.types import check
 from tritlab.ir.window import Window
 from tritlab.lower.layers import pair
-
-Shape = tuple[int, ...]
+from tritlab.lower.movement import Shape
 
 
 def _max_pool(axes: int, shape: Shape, x: Value, size: Sequence[int], *options: Sequence[int]) -> Value:

@@ -61,7 +61,7 @@ class Engine:
 
     def run(self, arrays: Sequence[np.ndarray], threads: int, backend: str | None = None) -> list[np.ndarray]:
         """Return the outputs for batches that `inputs.checked` has passed."""
-        outputs = [np.empty((len(arrays[0]), *shape), dtype) for shape, dtype in self._outputs]
+        outputs = self._empty_outputs(len(arrays[0]))
         self._fill(arrays, outputs, threads, backend)
         return outputs
 
@@ -76,10 +76,13 @@ class Engine:
     def time_steps(self, arrays: Sequence[np.ndarray], threads: int, backend: str | None = None) -> np.ndarray:
         """Run contiguous batches once, and return the seconds that each step took."""
         count, seconds = len(arrays[0]), np.zeros(len(self.plan.steps))
-        outputs = [np.empty((count, *shape), dtype) for shape, dtype in self._outputs]
+        outputs = self._empty_outputs(count)
         if not _core.run(self._prepare(backend), (*arrays, *outputs), count, threads, seconds):
             raise InputError("the program cannot be timed on these inputs: a value is out of range.")
         return seconds
+
+    def _empty_outputs(self, count: int) -> list[np.ndarray]:
+        return [np.empty((count, *shape), dtype) for shape, dtype in self._outputs]
 
     def _fill(self, arrays: Sequence[np.ndarray], outputs: list[np.ndarray], threads: int, backend: str | None) -> None:
         if backend == "reference":

@@ -57,6 +57,14 @@ class Select(Op):
     def fill_value(self) -> np.float32:
         return np.uint32(self.fill).view(np.float32)
 
+    def padding(self, side: int) -> tuple[int, int] | None:
+        """Return how many fills come before and after an axis of `side` entries, or None unless it only pads."""
+        before = int(np.argmax(self.indices >= 0))
+        after = len(self.indices) - before - side
+        if after < 0 or not np.array_equal(self.indices, np.pad(np.arange(side), (before, after), constant_values=-1)):
+            return None
+        return before, after
+
     def output(self, x: TensorType) -> TensorType:
         x.check_axis(self.axis)
         check_array("indices", self.indices, np.int32, (np.size(self.indices),))
