@@ -14,7 +14,6 @@ import os
 import statistics
 import subprocess
 import sys
-import time
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -79,7 +78,7 @@ quantize = {{ bits = 2.0, activations = "ternary" }}
 
 
 def compress(name: str, folder: Path) -> None:
-    """Run the command as a user would, and note its time and its peak memory."""
+    """Run the command as a user would, and note its processor time and its peak memory."""
     case, out = CASES[name], folder / name
     data = DATA / ("photos/unlabelled" if case.task == "photos" else "text/sst2_train.tsv")
     arguments = ["compress", case.source, "--data", data, "--bits", case.bits]
@@ -94,11 +93,11 @@ def compress(name: str, folder: Path) -> None:
 
 
 def command(arguments: list[Any]) -> dict[str, float]:
-    began, child = time.monotonic(), subprocess.Popen([sys.executable, "-m", "tritlab", *map(str, arguments)])
+    child = subprocess.Popen([sys.executable, "-m", "tritlab", *map(str, arguments)])
     _, status, usage = os.wait4(child.pid, 0)
     if status:
         sys.exit("the command failed")
-    return {"minutes": (time.monotonic() - began) / 60, "gigabytes": usage.ru_maxrss * 1024 / 1e9}
+    return {"minutes": (usage.ru_utime + usage.ru_stime) / 60, "gigabytes": usage.ru_maxrss * 1024 / 1e9}
 
 
 def write_cifar(path: Path) -> None:

@@ -16,7 +16,7 @@ file(GLOB vector_kernels CONFIGURE_DEPENDS kernels/vector/*.c)
 file(GLOB host CONFIGURE_DEPENDS host/*.c)
 
 set(plain_loops ${scalar_kernels})
-list(FILTER plain_loops EXCLUDE REGEX "/(attention|backend|dot|finish|matmul|pointwise|pool)[.]c$")
+list(FILTER plain_loops EXCLUDE REGEX "/(attention|backend|dot|finish|matmul|pointwise|pool|table)[.]c$")
 set_source_files_properties(kernels/scalar/pointwise.c PROPERTIES COMPILE_OPTIONS -funroll-loops)
 
 add_library(tritlab_core OBJECT ${core} ${scalar_kernels})

@@ -72,11 +72,12 @@ typedef struct {
 struct tl_kernel {
     const char *name;
     tl_sum_type sums;
-    int mr, nr;     /* the most rows in a tile, a multiple of 4 up to 128; and the channels in a block */
-    int lanes;      /* channels are worked on in multiples of this, which divides nr */
-    bool depthwise; /* each output channel reads its own input channel, and all count as one group */
-    bool merges;    /* narrow groups may be joined, with zero weights between them, to fill the lanes */
-    bool encodes;   /* `stage` encodes each input of a band once, and copies no patches */
+    int mr, nr;      /* the most rows in a tile, a multiple of 4 up to 128; and the channels in a block */
+    int lanes;       /* channels are worked on in multiples of this, which divides nr */
+    bool depthwise;  /* each output channel reads its own input channel, and all count as one group */
+    bool merges;     /* narrow groups may be joined, with zero weights between them, to fill the lanes */
+    bool needs_rows; /* it has pixels in its lanes, so one row costs as much as many */
+    bool encodes;    /* `stage` encodes each input of a band once, and copies no patches */
     int line_unit;  /* if not 0: in a banded layer, zero weights round each line of a filter up to a multiple of this */
     float mac_cost; /* roughly, in nanoseconds */
 

@@ -115,7 +115,7 @@ tl_layer tl_shape_layer(const tl_layer_step *step, const tl_backend *backend, in
     merge_groups(&layer);
     merge_pixels(&layer, backend);
     for (const tl_kernel *const *row = backend->kernels; *row; row++) {
-        if (!(*row)->cost || !(*row)->fits(&given)) continue;
+        if (!(*row)->cost || !(*row)->fits(&given) || (step->decodes && (*row)->needs_rows)) continue;
         tl_layer rival = given;
         rival.kernel = *row;
         settle(&rival);

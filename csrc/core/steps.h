@@ -12,6 +12,7 @@
 
 #define TL_SLACK 64       /* bytes past its end that a kernel may read of the arena's buffers, and their alignment */
 #define TL_MAX_SOURCES 16 /* of a pointwise step */
+#define TL_PAGE_TOKENS 64
 
 typedef enum { TL_OK, TL_NOT_FINITE, TL_OUT_OF_MEMORY, TL_OUT_OF_RANGE } tl_status;
 
@@ -62,7 +63,9 @@ typedef struct {
     int inputs;
     const void *sums; /* in an epilogue: the layer's sums, from element `first_sum` on */
     int first_sum, sum_type;
-    bool takes_any; /* as in tl_plan */
+    bool takes_any;        /* as in tl_plan */
+    uint8_t *const *pages; /* of a decoder's cache, each for TL_PAGE_TOKENS tokens and aligned to TL_SLACK */
+    int past;              /* the tokens that it holds before this pass's */
 } tl_pass;
 
 static inline int tl_type_of(const tl_pass *pass, const tl_buffer *buffer) {
@@ -194,6 +197,8 @@ typedef struct {
     const tl_pointwise_step *epilogue; /* NULL, or what takes the sums as floats, in place of `result` */
     int varies;  /* whether its maps' sides follow the length, so that its packing must suit them all */
     int repeats; /* 0, or how many steps earlier a layer lies whose packed weights serve this one too */
+    int decodes; /* whether it mostly has one row */
+    int mapped;  /* whether `weights` lie in a mapped file, whose pages may be dropped once they are packed */
 } tl_layer_step;
 
 /* Average pooling of floats. */
@@ -237,6 +242,18 @@ typedef struct {
     int digits;
 } tl_embedding_step;
 
+/* Rows of a table with scales for blocks, or its product with tokens. `Table` in tritlab/ir/ops/tables.py has the
+ * layout. It is read where it lies. */
+typedef struct {
+    tl_buffer source, result;
+    int looks_up;
+    tl_count tokens;
+    int rows, width, bits, block, zero;
+    const uint16_t *codes;
+    const int16_t *scales, *offsets; /* the second may be NULL */
+    const float *factors;
+} tl_table_step;
+
 /* A layer norm of tokens, which are runs of floats. */
 typedef struct {
     tl_buffer source, result;
@@ -270,6 +287,9 @@ typedef struct {
     tl_count rows, matrices, height, depth, width;
 } tl_matmul_step;
 
+/* A decoder's attention is two steps: one adds the keys and values to the cache, and the next reads all that it has. */
+typedef enum { TL_UNCACHED, TL_WRITES_CACHE, TL_READS_CACHE } tl_caching;
+
 /* The result is [rows][queries][heads][value_width]. */
 typedef struct {
     tl_operand q, k, v, mask;
@@ -279,6 +299,8 @@ typedef struct {
     int width, value_width;
     int masked, causal;
     float key_peak, scale; /* the largest integer of a query or a key, and the factor on their sums */
+    int caching;
+    int place, head_bytes; /* in each page: where its first head of keys and values begins, and what one takes */
 } tl_attention_step;
 
 /* Each kind of step but a layer, with the name of its runner and of that runner's file in kernels/scalar/. */
@@ -289,6 +311,7 @@ typedef struct {
     ROW(REDUCE, reduce)           \
     ROW(COPY, copy)               \
     ROW(EMBEDDING, embedding)     \
+    ROW(TABLE, table)             \
     ROW(STANDARDIZE, standardize) \
     ROW(TOKENS, tokens)           \
     ROW(MATMUL, matmul)           \
@@ -299,7 +322,8 @@ typedef enum { TL_LAYER, TL_EACH_RUNNER(TL_KIND) TL_KINDS } tl_step_kind;
 
 /* Runs the units `first` to `end` of a step other than a layer, counted through the pass. Units are independent. They
  * are the elements of the result, but the pixels of a pool or an average, the lines along a copy's last axis, the
- * indices of an embedding, tokens, the rows of a product's matrices, and the heads of attention. */
+ * indices of a lookup, the strips of a table in a product, tokens, the rows of a product's matrices, and the heads of
+ * attention. */
 typedef tl_status tl_runner(const void *body, const tl_pass *pass, int first, int end, void *scratch);
 
 typedef struct {

@@ -1,6 +1,8 @@
 /* Preparing and running a step of any kind. Only a layer needs preparing: the others run from their constant data. */
 #include "layer.h"
 
+#define FETCHING_ROWS 8.0 /* that take as long as a layer's weights take to come from memory */
+
 struct tl_task {
     const tl_step *step;
     const tl_backend *backend;
@@ -46,7 +48,8 @@ const tl_task *tl_prepare_like(const tl_task *other, const tl_step *step, void *
     if (step->kind == TL_LAYER) {
         const tl_layer_step *body = step->body;
         if (body->varies) task->layer.input = body->input, task->layer.output = body->output;
-        task->cost += tl_layer_cost(&task->layer) * body->maps;
+        const double fetching = body->decodes ? FETCHING_ROWS / tl_pixels(&body->output) : 0;
+        task->cost += tl_layer_cost(&task->layer) * (body->maps + fetching);
     }
     return task;
 }

@@ -16,15 +16,18 @@ typedef struct tl_program tl_program;
 typedef struct tl_workspace tl_workspace;
 
 typedef struct {
-    const tl_port *ports; /* the inputs and then the outputs, each row-major with the batch first */
-    size_t count;         /* the batch's length */
-    int threads;          /* at most; small jobs use fewer */
-    double *seconds;      /* NULL, or for each step a total to add its time to */
-    int length;           /* of the sequences, if the plan has any */
+    const tl_port *ports;  /* the inputs and then the outputs, each row-major with the batch first */
+    size_t count;          /* the batch's length */
+    int threads;           /* at most; small jobs use fewer */
+    double *seconds;       /* NULL, or for each step a total to add its time to */
+    int length;            /* of the sequences, if the plan has any */
+    uint8_t *const *pages; /* of a decoder's cache, with room for the `past` tokens and for these. The batch is one */
+    int past;
 } tl_call;
 
-/* Both return NULL if memory runs out. The plan, and all that it points to, must outlive the program. */
-tl_program *tl_program_create(const tl_plan *plan, const tl_backend *backend);
+/* Both return NULL if memory runs out. The plan, and all that it points to, must outlive the program. Up to `threads`
+ * pack a large one's weights. */
+tl_program *tl_program_create(const tl_plan *plan, const tl_backend *backend, int threads);
 tl_workspace *tl_workspace_create(void);
 
 void tl_program_destroy(tl_program *program);

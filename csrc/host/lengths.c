@@ -97,6 +97,7 @@ static void fix_body(const job *work, tl_step_kind kind, any_body *body) {
         case TL_REDUCE: FIX(ENDS(body->reduce), &body->reduce.length, &body->reduce.inner); break;
         case TL_COPY: fix_copy(work, &body->copy); break;
         case TL_EMBEDDING: FIX(ENDS(body->embedding)); break;
+        case TL_TABLE: FIX(ENDS(body->table), &body->table.tokens); break;
         case TL_STANDARDIZE: FIX(ENDS(body->standardize)); break;
         case TL_TOKENS: FIX(ENDS(body->tokens), &body->tokens.peaks.size, &body->tokens.width); break;
         case TL_MATMUL: fix_matmul(work, &body->matmul); break;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "backend.h"
 #include "float_mode.h"
@@ -23,6 +24,7 @@
 #define MAX_PIECES_A_THREAD 4
 
 #define HUGE_PAGE (2u << 20)
+#define PACKING_SHARE (16u << 20) /* bytes that pay for one more thread */
 
 struct tl_program {
     const tl_plan *plan;
@@ -68,33 +70,74 @@ static size_t kept_bytes(const tl_step *step, tl_needs needs) {
     return repeats_of(step) ? tl_task_bytes() : needs.kept;
 }
 
-/* `steps` are the plan's at its longest. */
-static bool prepare_tasks(tl_program *program, const tl_step *const *steps, const tl_backend *backend) {
-    size_t kept = 0, temporary = 0;
+static int affordable(double count, int most) { return count >= most ? most : tl_max(1, (int)count); }
+
+/* A file's pages are read again if they are needed, so dropping them loses nothing. */
+static void drop_stored_weights(const tl_step *step) {
+    const tl_layer_step *layer = step->body;
+    if (step->kind != TL_LAYER || !layer->mapped || !layer->digits) return;
+    const size_t depth = (size_t)(layer->input.channels / layer->groups) * (size_t)tl_taps(&layer->window);
+    const uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE), first = (uintptr_t)layer->weights / page * page;
+    const uintptr_t end = (uintptr_t)layer->weights + depth * (size_t)layer->output.channels / (size_t)layer->digits;
+    madvise((void *)first, end - first, MADV_DONTNEED);
+}
+
+typedef struct {
+    tl_program *program;
+    const tl_step *const *steps;
+    const tl_backend *backend;
+    const size_t *starts; /* of each task's memory, and then the end of the last */
+    uint8_t *temporary;
+    size_t temporary_bytes; /* for each thread */
+    atomic_int next;
+} packing_job;
+
+static void pack_steps(void *context, int piece, int thread) {
+    packing_job *job = context;
+    tl_program *program = job->program;
+    for (int i; (i = atomic_fetch_add(&job->next, 1)) < program->count;) {
+        if (repeats_of(job->steps[i])) continue;
+        void *kept = memset((uint8_t *)program->memory + job->starts[i], 0, job->starts[i + 1] - job->starts[i]);
+        program->tasks[i] = tl_prepare(job->steps[i], job->backend, program->pass_inputs, kept,
+                                       job->temporary + (size_t)thread * job->temporary_bytes);
+        drop_stored_weights(job->steps[i]);
+    }
+    (void)piece;
+}
+
+/* `steps` are the plan's at its longest, and `starts` has room for one more than those. */
+static bool prepare_tasks(tl_program *program, const tl_step *const *steps, const tl_backend *backend, int threads,
+                          size_t *starts) {
+    packing_job job = {.program = program, .steps = steps, .backend = backend, .starts = starts};
+    starts[0] = 0;
     for (int i = 0; i < program->count; i++) {
         const tl_needs needs = tl_measure(steps[i], backend, program->pass_inputs);
-        kept += kept_bytes(steps[i], needs);
-        temporary = tl_larger(temporary, needs.temporary);
+        starts[i + 1] = starts[i] + kept_bytes(steps[i], needs);
+        job.temporary_bytes = tl_larger(job.temporary_bytes, needs.temporary);
         program->scratch_bytes = tl_larger(program->scratch_bytes, needs.scratch);
     }
-    uint8_t *next = program->memory = allocate(kept, true);
-    void *meanwhile = next ? allocate(temporary, false) : NULL;
-    if (!meanwhile) return false;
+    const size_t kept = starts[program->count];
+    threads = affordable((double)kept / PACKING_SHARE, tl_max(1, tl_min(threads, TL_MAX_THREADS)));
+    program->memory = allocate(kept, true);
+    job.temporary = program->memory ? allocate(job.temporary_bytes * (size_t)threads, false) : NULL;
+    if (!job.temporary) return false;
     const uint32_t mode = tl_swap_float_mode(TL_DEFAULT_FLOAT_MODE);
-    memset(next, 0, kept);
+    threads = tl_threads_acquire(threads);
+    tl_threads_run(threads, threads, pack_steps, &job);
+    tl_threads_release(threads);
     for (int i = 0; i < program->count; i++) {
         const int repeats = repeats_of(steps[i]);
-        program->tasks[i] = repeats ? tl_prepare_like(program->tasks[i - repeats], steps[i], next)
-                                    : tl_prepare(steps[i], backend, program->pass_inputs, next, meanwhile);
+        if (repeats)
+            program->tasks[i] =
+                tl_prepare_like(program->tasks[i - repeats], steps[i], (uint8_t *)program->memory + starts[i]);
         program->cost += tl_task_cost(program->tasks[i]);
-        next += kept_bytes(steps[i], tl_measure(steps[i], backend, program->pass_inputs));
     }
     tl_swap_float_mode(mode);
-    free(meanwhile);
+    free(job.temporary);
     return true;
 }
 
-tl_program *tl_program_create(const tl_plan *plan, const tl_backend *backend) {
+tl_program *tl_program_create(const tl_plan *plan, const tl_backend *backend, int threads) {
     const size_t count = (size_t)plan->steps_count, pointers = tl_align(count * sizeof(tl_step *));
     tl_program *program = calloc(1, sizeof *program + count * sizeof(tl_task *));
     if (!program) return NULL;
@@ -107,7 +150,10 @@ tl_program *tl_program_create(const tl_plan *plan, const tl_backend *backend) {
     tl_memory memory = {program->steps, pointers};
     for (size_t i = 0; steps && i < count; i++)
         steps[i] = plan->longest ? tl_step_at(plan, &plan->steps[i], plan->longest, &memory) : &plan->steps[i];
-    if (steps && prepare_tasks(program, steps, backend)) return program;
+    size_t *starts = malloc((count + 1) * sizeof *starts);
+    const bool is_ready = steps && starts && prepare_tasks(program, steps, backend, threads, starts);
+    free(starts);
+    if (is_ready) return program;
     tl_program_destroy(program);
     return NULL;
 }
@@ -176,8 +222,6 @@ typedef struct {
     int parts, owner; /* the thread that runs the pass */
 } step_job;
 
-static int affordable(double count, int most) { return count >= most ? most : tl_max(1, (int)count); }
-
 static int pieces_a_thread(const step_job *job, double cost, int threads) {
     int most = affordable(tl_task_parts(job->task, job->pass.inputs) / threads, MAX_PIECES_A_THREAD);
     return affordable(cost / threads / PIECE_SHARE, most);
@@ -198,7 +242,9 @@ static void run_pass(batch_job *batch, size_t first, size_t inputs, int thread) 
                          .arena = batch->workspace->arena[thread],
                          .first = first,
                          .inputs = (int)inputs,
-                         .takes_any = program->plan->takes_any};
+                         .takes_any = program->plan->takes_any,
+                         .pages = call->pages,
+                         .past = call->past};
     for (int i = 0; i < program->count && atomic_load(&batch->status) == TL_OK; i++) {
         double start = call->seconds ? tl_seconds() : 0;
         job.task = batch->tasks[i];

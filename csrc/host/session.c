@@ -20,7 +20,7 @@ static const tl_backend *fastest(void) {
 tl_session *tl_session_open_2(const tl_plan *plan, int threads) {
     tl_session *session = malloc(sizeof *session);
     if (!session) return NULL;
-    session->program = tl_program_create(plan, fastest());
+    session->program = tl_program_create(plan, fastest(), threads);
     session->workspace = tl_workspace_create();
     session->threads = tl_max(1, threads);
     if (session->program && session->workspace) return session;
@@ -29,7 +29,7 @@ tl_session *tl_session_open_2(const tl_plan *plan, int threads) {
 }
 
 int tl_session_run(tl_session *session, const tl_port *ports, size_t count, int length) {
-    tl_call call = {ports, count, session->threads, NULL, length};
+    tl_call call = {ports, count, session->threads, NULL, length, NULL, 0};
     return (int)tl_program_run(session->program, session->workspace, &call);
 }
 

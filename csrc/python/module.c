@@ -97,11 +97,13 @@ static PyObject *prepare(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *sizes, *capsule = NULL;
     const char *name;
     const tl_backend *backend;
+    int threads;
     plan *self = calloc(1, sizeof *self);
-    if (self && PyArg_ParseTuple(arguments, "y*O!is", &self->steps, &PyList_Type, &sizes, &self->inputs, &name) &&
+    if (self &&
+        PyArg_ParseTuple(arguments, "y*O!isi", &self->steps, &PyList_Type, &sizes, &self->inputs, &name, &threads) &&
         read_sizes(self, sizes) && (backend = find_backend(name))) {
         PyThreadState *state = PyEval_SaveThread();
-        self->program = tl_program_create(self->steps.buf, backend);
+        self->program = tl_program_create(self->steps.buf, backend, threads);
         PyEval_RestoreThread(state);
         if (self->program) capsule = PyCapsule_New(self, CAPSULE, destroy_capsule);
     }
@@ -147,19 +149,20 @@ static size_t slice_length(const plan *self, size_t left, int length, int thread
     return (size_t)fmin((double)left, fmax(cores, ceil((double)left / ceil(cost / cores / SLICE_COST))));
 }
 
-/* It moves the `ports` along the batch as it goes. */
-static PyObject *run_batch(plan *self, tl_port *ports, size_t count, int length, int threads, double *seconds) {
+/* It moves the call's `ports` along the batch as it goes. */
+static PyObject *run_batch(plan *self, tl_port *ports, tl_call call) {
+    size_t count = call.count;
     tl_workspace *workspace = take_workspace(self);
     if (!workspace) return PyErr_NoMemory();
     tl_status status;
     do {
-        const tl_call call = {ports, slice_length(self, count, length, threads), threads, seconds, length};
+        call.count = slice_length(self, count, call.length, call.threads);
         PyThreadState *state = PyEval_SaveThread();
         status = tl_program_run(self->program, workspace, &call);
         PyEval_RestoreThread(state);
         for (int i = 0; i < self->ports; i++)
             ports[i].data =
-                (char *)ports[i].data + call.count * port_size(self, i, length) * tl_type_bytes(ports[i].type);
+                (char *)ports[i].data + call.count * port_size(self, i, call.length) * tl_type_bytes(ports[i].type);
         count -= call.count;
     } while (count && status == TL_OK && PyErr_CheckSignals() == 0);
     leave_workspace(self, workspace);
@@ -172,8 +175,10 @@ static PyObject *run(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Py_buffer arrays[MAX_PORTS], seconds = {0};
     Py_ssize_t count;
     tl_port ports[MAX_PORTS];
-    int length, threads, held = 0;
-    if (!PyArg_ParseTuple(arguments, "OO!nii|w*", &capsule, &PyTuple_Type, &given, &count, &length, &threads, &seconds))
+    int length, threads, past = 0, held = 0;
+    unsigned long long pages = 0;
+    if (!PyArg_ParseTuple(arguments, "OO!nii|Kiw*", &capsule, &PyTuple_Type, &given, &count, &length, &threads, &pages,
+                          &past, &seconds))
         return NULL;
     plan *self = PyCapsule_GetPointer(capsule, CAPSULE);
     bool readable = true, fits = self && PyTuple_Size(given) == self->ports;
@@ -189,7 +194,8 @@ static PyObject *run(PyObject *Py_UNUSED(module), PyObject *arguments) {
     } else if (!fits || (seconds.buf && (size_t)seconds.len != (size_t)step_count(self) * sizeof(double))) {
         PyErr_SetString(PyExc_ValueError, "the arrays' sizes do not match the plan");
     } else {
-        result = readable ? run_batch(self, ports, (size_t)count, length, threads, seconds.buf) : Py_NewRef(Py_None);
+        const tl_call call = {ports, (size_t)count, threads, seconds.buf, length, (void *)(uintptr_t)pages, past};
+        result = readable ? run_batch(self, ports, call) : Py_NewRef(Py_None);
     }
     while (held > 0) PyBuffer_Release(&arrays[--held]);
     PyBuffer_Release(&seconds);

@@ -12,14 +12,16 @@ if TYPE_CHECKING:
     from tritlab import analysis, bags, laps, methods, nets, theory
     from tritlab.analysis.reports import analyze
     from tritlab.compression import compress, sensitivity
+    from tritlab.conversion import convert
     from tritlab.lower import compile
     from tritlab.pretrained import load_pretrained
     from tritlab.quant import attach, parameter_groups, quantize, restore
-    from tritlab.runtime import Program, backends, load
+    from tritlab.runtime import Program, Session, backends, load
 
 __all__ = [
     "Error",
     "Program",
+    "Session",
     "analysis",
     "analyze",
     "attach",
@@ -27,6 +29,7 @@ __all__ = [
     "bags",
     "compile",
     "compress",
+    "convert",
     "laps",
     "load",
     "load_pretrained",
@@ -41,11 +44,13 @@ __all__ = [
 
 _HOMES = {
     "Program": "runtime",
+    "Session": "runtime",
     "analyze": "analysis.reports",
     "attach": "quant",
     "backends": "runtime",
     "compile": "lower",
     "compress": "compression",
+    "convert": "conversion",
     "load": "runtime",
     "load_pretrained": "pretrained",
     "parameter_groups": "quant",

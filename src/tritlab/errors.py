@@ -15,6 +15,10 @@ class InputError(Error, ValueError):
     """An argument, a setting or a piece of data cannot be used."""
 
 
+class ContextFullError(InputError):
+    """A language model has no room for more tokens."""
+
+
 class FileError(Error):
     """A file is missing, damaged, of another kind, or cannot be written."""
 

@@ -75,7 +75,7 @@ static void run_on_core(const tl_plan *plan, const tl_backend *backend, const tl
 }
 
 static void run_on_host(const tl_plan *plan, const tl_backend *backend, const tl_call *call) {
-    tl_program *program = tl_program_create(plan, backend);
+    tl_program *program = tl_program_create(plan, backend, call->threads);
     tl_workspace *workspace = tl_workspace_create();
     if (!program || !workspace || tl_program_run(program, workspace, call) != TL_OK) abort();
     tl_workspace_destroy(workspace);

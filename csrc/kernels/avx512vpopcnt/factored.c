@@ -25,7 +25,6 @@
 #define RUN (3 * TL_VECTOR)                  /* inputs */
 #define STEP_BYTES (3 * VECTORS * TL_VECTOR) /* of weights that are spread out */
 #define CHUNK 3                              /* runs, whose weights stay in the first cache while all rows pass */
-#define AHEAD 4096                           /* bytes of stored weights that are fetched early */
 #define STARTS (2 * 4 * NR)                  /* bytes */
 #define TOP 253
 #define TILE_BYTES (256 << 10) /* of sums */
@@ -248,9 +247,7 @@ TL_INLINE void multiply_rows(const int rows, const bool spreads, const chunk *pa
             }
             take_step(rows, sums, inputs, weights);
         }
-        TL_UNROLL
-        for (int i = 0; spreads && i < 3 * VECTORS; i++)
-            __builtin_prefetch((const void *)((uintptr_t)stored + AHEAD + (size_t)i * TL_VECTOR));
+        if (spreads) tl_fetch_ahead(stored, STEP_BYTES);
         stored += STEP_BYTES;
         step += fields;
         inputs += step % 16 ? 0 : TALL * RUN - TL_VECTOR;
@@ -270,6 +267,34 @@ MULTIPLIER(first_tall, TALL, true)
 MULTIPLIER(first_short, TALL / 2, true)
 MULTIPLIER(next_tall, TALL, false)
 MULTIPLIER(next_short, TALL / 2, false)
+
+/* A lone row uses each weight once, so none is spread out. Each field has its own sums, which do not wait for others.
+ */
+static void multiply_lone(const uint8_t *block, int steps, const uint8_t *inputs, row_facts facts, uint8_t *to) {
+    const uint8_t *stored = block + STARTS;
+    i32v sums[4 * VECTORS] = {{0}};
+    int step = 0;
+    do {
+        TL_UNROLL
+        for (int field = 0; field < 4; field++, inputs += 4) {
+            u8v weights[3 * VECTORS];
+            TL_UNROLL
+            for (int i = 0; i < 3 * VECTORS; i++) weights[i] = unpack(load(stored + i * TL_VECTOR), field);
+            take_step(1, sums + field * VECTORS, inputs, weights);
+        }
+        tl_fetch_ahead(stored, STEP_BYTES);
+        stored += STEP_BYTES;
+        step += 4;
+        inputs += step % 16 ? 0 : TALL * RUN - TL_VECTOR;
+    } while (step < steps);
+    TL_UNROLL
+    for (int v = 0; v < VECTORS; v++) {
+        u32v total = (u32v)load(block + facts.set + v * TL_VECTOR) + facts.start;
+        TL_UNROLL
+        for (int field = 0; field < 4; field++) total += (u32v)sums[field * VECTORS + v];
+        store(to + v * TL_VECTOR, (u8v)total);
+    }
+}
 
 static void add_excess(const excess *list, const row_facts *facts, int rows, const uint8_t *stored, uint8_t *sums,
                        size_t pitch) {
@@ -298,7 +323,8 @@ static void multiply(const tl_layer *layer, const tl_tile *tile, const void *roo
     const size_t pitch = 4 * (size_t)layer->pitch;
     for (int c = 0; c < tile->channels; c += NR, block += NR * layer->channel_bytes) {
         uint8_t *sums = (uint8_t *)all_sums + 4 * c;
-        for (int run = 0; run < runs; run += even) {
+        if (tile->rows == 1) multiply_lone(block, steps, panel->inputs, panel->rows[0], sums);
+        for (int run = 0; tile->rows > 1 && run < runs; run += even) {
             const chunk part = {run ? NULL : block, block + STARTS + run * 4 * STEP_BYTES, spare,
                                 tl_min(16 * even, steps - 16 * run), pitch};
             for (int row = 0; row < tile->rows; row += TALL) {

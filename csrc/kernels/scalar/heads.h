@@ -8,7 +8,6 @@
 #include "peaks.h"
 #include "sums.h"
 
-#define TL_ROUNDER 0x1.8p23f
 #define TL_VALUE_PEAK 511.0f
 #define TL_WEIGHT_TOTAL 16384.0f
 #define TL_CUTOFF (-30.0f)
@@ -34,8 +33,20 @@ static inline tl_head tl_head_of(const tl_attention_step *step, const tl_pass *p
     };
 }
 
-static inline int tl_keys_seen(const tl_attention_step *step, int query) {
-    return step->causal ? tl_min(step->keys, query + 1) : step->keys;
+/* Microcontrollers keep no cache. */
+static inline int tl_caching_of(const tl_attention_step *step) { return TL_IS_HOSTED ? step->caching : TL_UNCACHED; }
+
+static inline int tl_past(const tl_attention_step *step, const tl_pass *pass) {
+    return tl_caching_of(step) ? pass->past : 0;
+}
+
+static inline int tl_keys_seen(const tl_attention_step *step, int past, int query) {
+    return past + (step->causal ? tl_min(step->keys, query + 1) : step->keys);
+}
+
+/* What one head of keys and values has of the page that holds a token. Each backend lays that out in its own way. */
+static inline uint8_t *tl_cached(const tl_attention_step *step, const tl_pass *pass, int head, int token) {
+    return pass->pages[token / TL_PAGE_TOKENS] + step->place + (ptrdiff_t)head * step->head_bytes;
 }
 
 /* What a query's weights are multiplied by to become integers, and its sums to become its result. */

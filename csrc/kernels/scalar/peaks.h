@@ -6,6 +6,7 @@
 #include "shared.h"
 
 #define TL_LEAST_PEAK 0x1p-40f
+#define TL_ROUNDER 0x1.8p23f /* a sum with this has no bits for a fraction */
 
 /* Magnitudes are in the order of their bits, with NaN the largest. */
 static inline float tl_peak(const float *x, int count) {

@@ -3,7 +3,10 @@
  *
  * Both products have the same form. A *word* is two neighbouring integers of a row, and meets a strip of two vectors
  * whose lanes hold the matching two of each column. The columns are keys in the first product, and channels in the
- * second. Loads may run past a token's end, by less than a vector. */
+ * second. Loads may run past a token's end, by less than a vector.
+ *
+ * Packed tokens lie in *pages*: those of a decoder's cache, or else a single one in scratch memory. Whatever a page
+ * holds after its last token is masked, or meets a weight of 0. */
 #include "heads.h"
 #include "lanes.h"
 #include "shares.h"
@@ -15,12 +18,27 @@
 /* `attention_scratch` in tritlab/plan/bodies.py has room for all of this. */
 typedef struct {
     const tl_attention_step *step;
+    const tl_pass *pass;
     int keys, words, width, value_width; /* padded, but for a key's words */
-    float *key_peaks, *value_peaks, *scores;
-    u32v *packed_keys, *packed_values;
+    int past, capacity;                  /* tokens: before this pass's, and of a page */
+    int head;                            /* of keys and values */
+    uint8_t *own_page;
+    float *key_peaks, *value_peaks, *scores; /* of all pages */
     int16_t *queries, *shares;
     int32_t *sums;
 } job;
+
+typedef struct {
+    float *key_peaks, *value_peaks;
+    u32v *keys, *values;
+} page;
+
+TL_INLINE page page_of(const job *work, int token) {
+    const size_t capacity = (size_t)work->capacity;
+    uint8_t *at = work->step->caching ? tl_cached(work->step, work->pass, work->head, token) : work->own_page;
+    return (page){(float *)at, (float *)at + capacity, (u32v *)(at + 8 * capacity),
+                  (u32v *)(at + (8 + 2 * (size_t)work->width) * capacity)};
+}
 
 static const int32_t places[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
 
@@ -46,58 +64,99 @@ TL_INLINE float make_whole(const tl_attention_step *step, const float *x, int16_
     return peak;
 }
 
-static void pack_keys(const job *work, const float *k) {
+/* Packs `count` keys into a page, from its place `first` on. */
+static void pack_keys(const job *work, page to, int first, int count, const float *k) {
     const tl_attention_step *step = work->step;
-    const size_t words = (size_t)work->words, whole_strips = (size_t)(step->keys / STRIP);
-    memset(work->packed_keys + whole_strips * 2 * words, 0, ((size_t)work->keys - whole_strips * STRIP) * 4 * words);
-    for (int j = 0; j < step->keys; j += TALL) {
-        const int count = tl_min(TALL, step->keys - j);
-        for (int i = 0; i < count; i++, k += step->k.token)
-            work->key_peaks[j + i] = make_whole(step, k, work->queries + i * work->width);
-        for (int i = 0; i < count; i++) {
+    const size_t words = (size_t)work->words;
+    for (int j = first; j < first + count; j += TALL) {
+        const int some = tl_min(TALL, first + count - j);
+        for (int i = 0; i < some; i++, k += step->k.token)
+            to.key_peaks[j + i] = make_whole(step, k, work->queries + i * work->width);
+        for (int i = 0; i < some; i++) {
             const int16_t *from = work->queries + i * work->width;
-            uint8_t *column =
-                (uint8_t *)(work->packed_keys + (size_t)((j + i) / STRIP) * 2 * words) + (j + i) % STRIP * 4;
+            uint8_t *column = (uint8_t *)(to.keys + (size_t)((j + i) / STRIP) * 2 * words) + (j + i) % STRIP * 4;
             for (size_t word = 0; word < words; word++) memcpy(column + word * 2 * TL_VECTOR, from + 2 * word, 4);
         }
     }
-    for (int j = step->keys; j < work->keys; j++) work->key_peaks[j] = work->value_peaks[j] = 0;
 }
 
-/* A last token without a neighbour is paired with itself, and that meets a weight of 0. */
-static void pack_values(const job *work, const float *v) {
-    const tl_attention_step *step = work->step;
-    const int width = step->value_width;
-    for (int j = 0; j < step->keys; j++) work->value_peaks[j] = tl_peak(v + (ptrdiff_t)j * step->v.token, width);
-    for (int j = 0; j < step->keys; j += 2) {
-        const int next = tl_min(j + 1, step->keys - 1);
-        const float *first = v + (ptrdiff_t)j * step->v.token, *second = v + (ptrdiff_t)next * step->v.token;
-        const f32v a = all(TL_VALUE_PEAK / work->value_peaks[j]), b = all(TL_VALUE_PEAK / work->value_peaks[next]);
+/* An even token has the low halves of its pair's lanes, and an odd one the high halves. */
+static void pack_values(const job *work, page to, int first, int count, const float *v) {
+    const ptrdiff_t stride = work->step->v.token;
+    const int width = work->step->value_width;
+    for (int j = 0; j < count; j++) to.value_peaks[first + j] = tl_peak(v + j * stride, width);
+    for (int j = first; j < first + count; j++, v += stride) {
+        const f32v factor = all(TL_VALUE_PEAK / to.value_peaks[j]);
         for (int at = 0; at < work->value_width; at += FLOATS) {
-            const u32v low = (u32v)whole(first, at, width, a, TL_VALUE_PEAK) & 0xFFFF;
-            work->packed_values[at / STRIP * work->keys + j + at / FLOATS % 2] =
-                low | (u32v)whole(second, at, width, b, TL_VALUE_PEAK) << 16;
+            u32v *pair = to.values + at / STRIP * work->capacity + j / 2 * 2 + at / FLOATS % 2;
+            const u32v integers = (u32v)whole(v, at, width, factor, TL_VALUE_PEAK);
+            *pair = j % 2 ? (*pair & 0xFFFF) | integers << 16 : integers;
         }
     }
 }
 
-/* Six rows of integers, `pitch` apart, by some strips, whose vectors begin `stride` apart. */
-static __attribute__((noinline)) void multiply(const int16_t *rows, ptrdiff_t pitch, int words, const u32v *strips,
-                                               ptrdiff_t stride, int columns, void *sums, ptrdiff_t sum_pitch) {
-    for (int c = 0; c < columns; c += STRIP, strips += stride) {
+static void remember(const job *work, tl_head head) {
+    const tl_attention_step *step = work->step;
+    for (int j = 0, count; j < step->keys; j += count) {
+        const page to = page_of(work, work->past + j);
+        const int first = (work->past + j) % work->capacity;
+        count = tl_min(step->keys - j, work->capacity - first);
+        pack_keys(work, to, first, count, head.k + (ptrdiff_t)j * step->k.token);
+        pack_values(work, to, first, count, head.v + (ptrdiff_t)j * step->v.token);
+    }
+}
+
+/* The peaks past the last token are zeros: a denormal number that was left there would be slow. */
+static void gather_peaks(const job *work) {
+    const int tokens = work->past + work->step->keys;
+    for (int j = 0; j < tokens; j += work->capacity) {
+        const page from = page_of(work, j);
+        const size_t bytes = 4 * (size_t)tl_min(work->capacity, tokens - j);
+        memcpy(work->key_peaks + j, from.key_peaks, bytes);
+        memcpy(work->value_peaks + j, from.value_peaks, bytes);
+    }
+    for (int j = tokens; j < work->keys; j++) work->key_peaks[j] = work->value_peaks[j] = 0;
+}
+
+/* Rows of integers, `pitch` apart, by some strips, whose vectors begin `stride` apart. */
+typedef struct {
+    const int16_t *rows;
+    ptrdiff_t pitch;
+    int words;
+    const u32v *strips;
+    ptrdiff_t stride;
+    int columns;
+    int32_t *sums;
+    ptrdiff_t sum_pitch;
+    bool adds; /* to the sums that are there */
+} product;
+
+TL_INLINE void multiply_rows(const int rows, product p) {
+    for (int c = 0; c < p.columns; c += STRIP, p.strips += p.stride) {
         u32v total[2 * TALL] = {{0}};
-        const u32v *w = strips, *end = strips + 2 * words;
-        const int16_t *x = rows;
+        const u32v *w = p.strips, *end = p.strips + 2 * p.words;
+        const int16_t *x = p.rows;
         do {
             TL_UNROLL
-            for (int i = 0; i < 2 * TALL; i++)
-                total[i] = add_wide_products(total[i], (const uint8_t *)(x + i / 2 * pitch), (i16v)w[i % 2]);
+            for (int i = 0; i < 2 * rows; i++)
+                total[i] = add_wide_products(total[i], (const uint8_t *)(x + i / 2 * p.pitch), (i16v)w[i % 2]);
+            if (rows < TALL) tl_fetch_ahead(w, 2 * TL_VECTOR); /* so few rows wait for memory */
             x += 2;
         } while ((w += 2) != end);
         TL_UNROLL
-        for (int i = 0; i < 2 * TALL; i++)
-            store((int32_t *)sums + i / 2 * sum_pitch + c + i % 2 * FLOATS, (u8v)total[i]);
+        for (int i = 0; i < 2 * rows; i++) {
+            int32_t *to = p.sums + i / 2 * p.sum_pitch + c + i % 2 * FLOATS;
+            store(to, (u8v)(p.adds ? total[i] + (u32v)load(to) : total[i]));
+        }
     }
+}
+
+static __attribute__((noinline)) void multiply_six(const product *p) { multiply_rows(TALL, *p); }
+static __attribute__((noinline)) void multiply_four(const product *p) { multiply_rows(4, *p); }
+static __attribute__((noinline)) void multiply_two(const product *p) { multiply_rows(2, *p); }
+
+TL_INLINE void multiply(int rows, product p) {
+    (rows > 4 ? multiply_six : rows > 2 ? multiply_four : multiply_two)(&p);
 }
 
 TL_INLINE f32v score_at(const job *work, const float *sums, const float *mask, f32v factor, int at) {
@@ -146,21 +205,29 @@ TL_INLINE tl_factors weigh(const job *work, float *scores, float top, int count)
     return tl_factors_of(tl_total_of(totals), tl_total_of(weights));
 }
 
-/* Works out up to six queries from `first` on. The rows past them hold what earlier ones left, and are dropped. */
-static void attend(const job *work, tl_head head, int first) {
+/* Works out up to six rows from `first` on, of some heads that share their keys and values. Rows run over those heads,
+ * and then over the queries. Any further ones hold what earlier rows left, and are dropped. */
+static void attend(const job *work, tl_head head, int heads, int first) {
     const tl_attention_step *step = work->step;
-    const int rows = tl_min(TALL, step->queries - first), seen = tl_keys_seen(step, first + rows - 1);
-    const int count = tl_round_up(seen, UNIT);
+    const int rows = tl_min(TALL, step->queries * heads - first);
+    const int seen = tl_keys_seen(step, work->past, (first + rows - 1) / heads), count = tl_round_up(seen, UNIT);
     const ptrdiff_t keys = work->keys, width = work->width, value_width = work->value_width;
+    ptrdiff_t queries[TALL], members[TALL];
     float scales[TALL], tops[TALL];
     tl_factors factors[TALL];
-    for (int r = 0; r < rows; r++)
-        scales[r] =
-            make_whole(step, head.q + (ptrdiff_t)(first + r) * step->q.token, work->queries + r * width) * step->scale;
-    multiply(work->queries, width, work->words, work->packed_keys, 2 * work->words, seen, work->scores, keys);
     for (int r = 0; r < rows; r++) {
-        const float *mask = head.mask ? head.mask + (ptrdiff_t)(first + r) * step->mask.token : NULL;
-        tops[r] = score(work, work->scores + r * keys, mask, all(scales[r]), tl_keys_seen(step, first + r), count);
+        queries[r] = (first + r) / heads, members[r] = (first + r) % heads;
+        const float *q = head.q + queries[r] * step->q.token + members[r] * step->q.head;
+        scales[r] = make_whole(step, q, work->queries + r * width) * step->scale;
+    }
+    for (int j = 0; j < seen; j += work->capacity) {
+        multiply(rows, (product){work->queries, width, work->words, page_of(work, j).keys, 2 * work->words,
+                                 tl_min(work->capacity, seen - j), (int32_t *)work->scores + j, keys, false});
+    }
+    for (int r = 0; r < rows; r++) {
+        const float *mask = head.mask ? head.mask + queries[r] * step->mask.token + members[r] * step->mask.head : NULL;
+        const int own = tl_keys_seen(step, work->past, (int)queries[r]);
+        tops[r] = score(work, work->scores + r * keys, mask, all(scales[r]), own, count);
     }
     for (int r = 0; r < rows; r++) factors[r] = weigh(work, work->scores + r * keys, tops[r], count);
     for (int r = 0; r < rows; r++) {
@@ -172,10 +239,13 @@ static void attend(const job *work, tl_head head, int first) {
             store(work->shares + r * keys + at, (u8v)narrow_32(low, high));
         }
     }
-    multiply(work->shares, keys, tl_divide_up(seen, 2), work->packed_values, keys, step->value_width, work->sums,
-             value_width);
+    for (int j = 0; j < seen; j += work->capacity) {
+        multiply(rows,
+                 (product){work->shares + j, keys, tl_divide_up(tl_min(work->capacity, seen - j), 2),
+                           page_of(work, j).values, work->capacity, step->value_width, work->sums, value_width, j > 0});
+    }
     for (int r = 0; r < rows; r++) {
-        float *y = head.y + (ptrdiff_t)(first + r) * step->heads * step->value_width;
+        float *y = head.y + (queries[r] * step->heads + members[r]) * step->value_width;
         for (int at = 0; at < step->value_width; at += FLOATS) {
             const f32v sums = __builtin_convertvector((i32v)load(work->sums + r * value_width + at), f32v);
             store_up_to((uint8_t *)(y + at), (u8v)(sums * all(factors[r].sums)), 4 * (size_t)(step->value_width - at));
@@ -185,11 +255,15 @@ static void attend(const job *work, tl_head head, int first) {
 
 tl_status TL_NAME(tl_attention)(const void *body, const tl_pass *pass, int first, int end, void *scratch) {
     const tl_attention_step *step = body;
+    const int past = tl_past(step, pass);
     job work = {.step = step,
-                .keys = tl_round_up(step->keys, UNIT),
+                .pass = pass,
+                .past = past,
+                .keys = tl_round_up(past + step->keys, UNIT),
                 .words = tl_divide_up(step->width, 2),
                 .width = tl_round_up(step->width, STRIP),
                 .value_width = tl_round_up(step->value_width, STRIP)};
+    work.capacity = step->caching ? TL_PAGE_TOKENS : work.keys;
     const size_t keys = (size_t)work.keys, width = (size_t)work.width, value_width = (size_t)work.value_width;
     tl_memory memory = {scratch, 0};
     work.queries = tl_take(&memory, 2 * TALL * width);
@@ -199,15 +273,15 @@ tl_status TL_NAME(tl_attention)(const void *body, const tl_pass *pass, int first
     work.value_peaks = tl_take(&memory, 4 * keys);
     work.scores = tl_take(&memory, 4 * TALL * keys);
     work.sums = tl_take(&memory, 4 * TALL * value_width);
-    work.packed_keys = tl_take(&memory, 2 * keys * width);
-    work.packed_values = tl_take(&memory, 2 * keys * value_width);
-    for (int unit = first; unit < end; unit++) {
+    work.own_page = tl_take(&memory, 0);
+    for (int unit = first, heads; unit < end; unit += heads) {
         const tl_head head = tl_head_of(step, pass, unit);
-        if (unit == first || unit % step->sharing == 0) {
-            pack_keys(&work, head.k);
-            pack_values(&work, head.v);
-        }
-        for (int query = 0; query < step->queries; query += TALL) attend(&work, head, query);
+        heads = tl_min(end - unit, step->sharing - unit % step->sharing);
+        work.head = unit / step->sharing;
+        if (step->caching != TL_READS_CACHE) remember(&work, head);
+        if (step->caching == TL_WRITES_CACHE) continue;
+        gather_peaks(&work);
+        for (int row = 0; row < step->queries * heads; row += TALL) attend(&work, head, heads, row);
     }
     return TL_OK;
 }

@@ -99,6 +99,59 @@ static void pack(const tl_layer *layer, const void *filter, int index, int width
     }
 }
 
+/* One token on ternary weights, which is most of a decoder's time, with as little unpacking as can be. A field keeps
+ * its bias, for which the sum of the inputs is taken off. An odd field stays two bits up, so its sums are four times
+ * too large: in 16 bits, unsigned, LONE_ROUNDS of them fit. */
+#define LONE_ROUNDS (SHORT_SUMS ? 8 : 16384)
+
+TL_INLINE void multiply_lone(const int vectors, const uint8_t *x, int rounds, uint32_t inputs, const uint8_t *w,
+                             uint8_t *sums) {
+    const int sets = SHORT_SUMS ? 2 : ROUND; /* a dot product takes several cycles, and an addition one */
+    u32v total[TL_STRIP_VECTORS];
+    TL_UNROLL
+    for (int v = 0; v < vectors; v++, w += TL_VECTOR) total[v] = (u32v)load(w) - inputs;
+    for (; rounds > 0; rounds -= LONE_ROUNDS) {
+        const uint8_t *end = x + 4 * ROUND * tl_min(rounds, LONE_ROUNDS);
+        partial_sums partial[ROUND * TL_STRIP_VECTORS] = {{0}};
+        do {
+            tl_fetch_ahead(w, vectors * TL_VECTOR);
+            TL_UNROLL
+            for (int v = 0; v < vectors; v++, w += TL_VECTOR) {
+                const u8v halves[2] = {load(w), (u8v)((u16v)load(w) >> 4)};
+                TL_UNROLL
+                for (int field = 0; field < ROUND; field++) {
+                    partial_sums *own = partial + field % sets * vectors + v;
+                    *own = add_word(*own, x + 4 * field, halves[field / 2] & (uint8_t)(field % 2 ? 12 : 3));
+                }
+            }
+        } while ((x += 4 * ROUND) != end);
+        TL_UNROLL
+        for (int i = 0; i < sets * vectors; i++) total[i % vectors] += widened(partial[i] >> i / vectors % 2 * 2);
+    }
+    TL_UNROLL
+    for (int v = 0; v < vectors; v++) store(sums + v * TL_VECTOR, (u8v)total[v]);
+}
+
+static void multiply_wide(const tl_layer *layer, const tl_tile *tile, const void *panel, const uint8_t *block,
+                          void *sums, void *spare) {
+    if (tile->rows > 1 || fields_of(layer) != 4 || reads_band(layer)) {
+        multiply(layer, tile, panel, block, sums, spare);
+        return;
+    }
+    const uint8_t *x = ((const word_panel *)panel)->patches[0];
+    const int rounds = tl_divide_up(words_of(layer), ROUND);
+    uint32_t inputs = 0;
+    for (int i = 0; i < 4 * ROUND * rounds; i++) inputs += (uint8_t)(x[i] ^ FLIP);
+    inputs -= (uint32_t)(FLIP * 4 * ROUND * rounds);
+    for (int c = 0; c < tile->channels; c += STRIP, block += STRIP * layer->channel_bytes) {
+        if (STRIP > LANES && tile->channels - c > LANES) {
+            multiply_lone(TL_STRIP_VECTORS, x, rounds, inputs, block, (uint8_t *)sums + 4 * c);
+        } else {
+            multiply_lone(2, x, rounds, inputs, block, (uint8_t *)sums + 4 * c);
+        }
+    }
+}
+
 const tl_kernel TL_NAME(tl_bytes_narrow) = {
     .name = "u8i8_quads16_" TL_ISA_TEXT,
     .sums = TL_SUM_INT16,
@@ -127,5 +180,5 @@ const tl_kernel TL_NAME(tl_bytes_wide) = {
     .fill_table = fill_offsets,
     .pack = pack,
     .stage = stage,
-    .multiply = multiply,
+    .multiply = multiply_wide,
 };

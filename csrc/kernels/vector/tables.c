@@ -251,6 +251,7 @@ TL_INLINE void multiply(const int share, const tl_layer *layer, const tl_tile *t
     const tl_kernel TL_NAME(tl_tables_##kind) = {                                                                    \
         .name = text TL_ISA_TEXT,                                                                                    \
         .mr = share * HALVES,                                                                                        \
+        .needs_rows = true,                                                                                          \
         .nr = NR,                                                                                                    \
         .lanes = LANES,                                                                                              \
         .fits = fits_##kind,                                                                                         \

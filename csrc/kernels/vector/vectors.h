@@ -52,6 +52,7 @@
 #include "steps.h"
 
 #define TL_PARTS (TL_VECTOR / 16)
+#define TL_AHEAD 4096 /* bytes */
 
 #define TL_INLINE static inline __attribute__((always_inline))
 
@@ -102,6 +103,13 @@ TL_INLINE void store_up_to(uint8_t *to, u8v x, size_t bytes) {
         done += bytes & piece;
     }
 #endif
+}
+
+/* Asks for what lies well after the `bytes` at `from`, which are part of a long run that comes from memory. */
+TL_INLINE void tl_fetch_ahead(const void *from, const int bytes) {
+    TL_UNROLL
+    for (size_t at = 0; at < (size_t)bytes; at += 64)
+        __builtin_prefetch((const void *)((uintptr_t)from + TL_AHEAD + at));
 }
 
 /* Four bytes, in every 32-bit lane. */

@@ -234,6 +234,7 @@ TL_INLINE void multiply_stored(bool narrow, const int vectors, const int fields,
                 const u8v stored = load(w + (word / fields * vectors + i % vectors) * TL_VECTOR);
                 partial[i] = add_word(partial[i], patch + offset[word], unpack(fields, stored, word % fields));
             }
+            tl_fetch_ahead(w, ROUND / fields * vectors * TL_VECTOR);
             w += ROUND / fields * vectors * TL_VECTOR;
         } while ((offset += ROUND) != end);
         TL_UNROLL

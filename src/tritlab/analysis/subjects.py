@@ -14,7 +14,7 @@ from tritlab.analysis.counters import programs
 from tritlab.bench.samples import as_given, sample_arrays
 from tritlab.data.inputs import as_batch
 from tritlab.errors import InputError
-from tritlab.runtime import Program, engine_of, graph_of, inputs
+from tritlab.runtime import Program, check_traced, engine_of, graph_of, inputs
 
 
 @dataclass(eq=False)
@@ -60,6 +60,7 @@ class ProgramSubject(Subject):
 
     @classmethod
     def of(cls, program: Program, example: Any = None) -> "ProgramSubject":
+        check_traced(program, "analyze")
         graph = graph_of(program)
         if example is None:
             arrays = sample_arrays(graph, 1)

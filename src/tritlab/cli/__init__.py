@@ -9,16 +9,33 @@ from functools import cache
 
 import typer
 
-from tritlab.cli import analyze, bags, bench, compare, compress, eval, export, laps, run, theory, train
+from tritlab.cli import (
+    analyze,
+    bags,
+    bench,
+    compare,
+    compress,
+    convert,
+    eval,
+    export,
+    generate,
+    laps,
+    run,
+    theory,
+    train,
+)
 from tritlab.errors import Error, memory_errors
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)  # on standard output, or where a library keeps its scratch files
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command("compress")(compress.compress)
+app.command("convert")(convert.convert)
 app.command("train")(train.train)
 app.command("compare")(compare.compare)
 app.command("run")(run.run)
+app.command("generate")(generate.generate)
+app.command("chat")(generate.chat)
 app.command("eval")(eval.evaluate)
 app.command("export")(export.export)
 app.command("bench")(bench.bench)

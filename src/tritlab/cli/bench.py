@@ -35,7 +35,7 @@ def bench(
 ) -> None:
     """Time a program beside the same topology in PyTorch, ONNX Runtime and OpenVINO."""
     from tritlab.bench.comparison import Settings, compare
-    from tritlab.runtime import load
+    from tritlab.runtime import check_traced, load
 
     if is_named(target):
         settings = Settings.of(batch or list(SUBJECTS[target].batches), threads, peer, rounds, backend)
@@ -52,6 +52,7 @@ def bench(
     else:
         settings = Settings.of(batch, threads, peer, rounds, backend)
         program = load(target)
+        check_traced(program, "bench")
 
     with showing_progress() as show:
         result = compare(program, settings, show, length)

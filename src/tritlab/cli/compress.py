@@ -32,7 +32,9 @@ def compress(
     std: Annotated[str | None, typer.Option(metavar="R,G,B", help=f"Of pixels from 0 to 1. {_OWN}")] = None,
     crop: Annotated[float | None, typer.Option(help=f"The share of the short side that is kept. {_OWN}")] = None,
     tokenizer: Annotated[str | None, typer.Option(help=f"A folder, or a name on the hub. {_OWN}")] = None,
-    max_length: Annotated[int | None, typer.Option(min=2, help=f"The most tokens. {_OWN[:-1]}, up to 512.")] = None,
+    max_length: Annotated[
+        int | None, typer.Option(min=2, help=f"The most tokens. {_OWN[:-1]}, up to 512 or 1,024.")
+    ] = None,
     column: Annotated[str | None, typer.Option(help="A table's column of text. The default has most words.")] = None,
     *,
     reading: TableOptions,

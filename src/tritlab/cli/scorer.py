@@ -21,6 +21,8 @@ class Scorer:
         self._graph = graph = graph_of(self.program)
         self.preprocessing = graph.preprocessing or Preprocessing()
         advice = "Run it from Python, with tritlab.load."
+        if graph.language:
+            raise InputError(f"{path} is a language model. Use tritlab generate or tritlab chat.")
         if self.preprocessing.tokenizer is not None:
             if not takes_text:
                 raise InputError(f"{path} reads text, which only tritlab run gives it. {advice}")

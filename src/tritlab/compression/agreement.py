@@ -2,16 +2,19 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from tritlab.compression.distance import divergence
 from tritlab.compression.running import handled, outputs_of
 from tritlab.compression.samples import count
 from tritlab.compression.subject import Subject
 
 _POOR_CLASSES = 0.75  # of the agreement beyond chance
 _POOR_ERROR = 0.5
+_POOR_DIVERGENCE = 0.4  # at which the perplexity is about half as high again
 _FEW = 30
 
 
@@ -22,23 +25,32 @@ class Agreement:
     inputs: int
     error: float  # its root mean square, over the deviation of the teacher's values
     cosine: float  # the mean, between the two outputs for an input
-    same_class: float | None  # the share of inputs, if the output holds the scores of classes
+    same_class: float | None  # the share of inputs, if the output holds the scores of classes; or of tokens
     is_poor: bool
+    divergence: float | None = None  # of a language model, in nats for each token
 
     def verdict(self) -> str:
         """Return the result in words."""
         found = f"its outputs are off by {self.error:.0%} of their spread"
-        if self.same_class is not None:
+        if self.divergence is not None:
+            found = f"it gives the original's next token for {self.same_class:.0%}, and its divergence is {self.divergence:.3f} nats a token"
+        elif self.same_class is not None:
             found = f"it gives the original's class for {self.same_class:.0%}, and {found}"
         found = f"On {self.inputs:,} held-out input{'s' * (self.inputs > 1)}, {found}."
         if self.is_poor:
             return f"The compressed model is poor. {found} Allow more bits or more steps, or give more inputs."
-        return f"{found} That is too few to judge by: give more inputs." if self.inputs < _FEW else found
+        return (
+            f"{found} That is too few to judge by: give more inputs."
+            if self.inputs < _FEW and self.divergence is None
+            else found
+        )
 
 
 @torch.no_grad()
 def agreement(subject: Subject, student: nn.Module) -> Agreement:
     """Compare the student, as it will be compiled, with the teacher."""
+    if subject.wiring.is_language:
+        return _of_language(subject, student)
     ours, theirs = list[Tensor](), list[Tensor]()
     for batch in subject.held_out.batches(subject.batch_size):
         ours += outputs_of(student, batch)[0].reshape(count(batch), -1)
@@ -53,3 +65,30 @@ def agreement(subject: Subject, student: nn.Module) -> Agreement:
     same, chance = sum(bool(a.argmax() == b.argmax()) for a, b in pairs) / len(pairs), 1 / len(theirs[0])
     is_poor = not error <= _POOR_ERROR or (same - chance) / (1 - chance) < _POOR_CLASSES
     return Agreement(len(pairs), error, cosine, same, is_poor)
+
+
+def _of_language(subject: Subject, student: nn.Module) -> Agreement:
+    """The scores of all held-out tokens would fill the memory, so each batch gives its means."""
+    means, counts = [], []
+    for batch in subject.held_out.batches(subject.batch_size):
+        ours = outputs_of(student, batch)[0].flatten(0, 1)
+        with handled(subject.teacher):
+            theirs = outputs_of(subject.teacher, batch)[0].flatten(0, 1)
+        ours, theirs = (y - y.mean(1, keepdim=True) for y in (ours, theirs))
+        errors = (
+            functional.mse_loss(ours, theirs),
+            theirs.var(correction=0),
+            functional.cosine_similarity(ours, theirs).mean(),
+        )
+        means.append(
+            [
+                *map(float, errors),
+                float((ours.argmax(1) == theirs.argmax(1)).float().mean()),
+                float(divergence(ours, theirs)),
+            ]
+        )
+        counts.append(len(ours))
+    error, variance, cosine, same, lost = np.average(means, axis=0, weights=counts).tolist()
+    return Agreement(
+        len(subject.held_out), (error / (variance or 1)) ** 0.5, cosine, same, not lost <= _POOR_DIVERGENCE, lost
+    )

@@ -39,7 +39,7 @@ class Costs:
     activations: dict[str, float] = field(default_factory=dict)
     quantizers: dict[str, Quantizer] = field(default_factory=dict)
     gains: Tensor | None = None  # by channel, beside any that the teacher has
-    #: Kept for a layer that cannot be fitted as the passes reach it: a table, or one that is called again.
+    #: Kept for a layer that cannot be fitted as the passes reach it: a table, one tied to it, or one called again.
     hessian: Tensor | None = None
 
     def of(self, weights: str, activations: str) -> float:
@@ -113,7 +113,7 @@ class _Trials:
         if not self.site.is_table:
             x, own = self.rows if gains is None else self.rows * gains, self.layer.input_quantizer
             costs.quantizers = {name: precisions.input_quantizer(name, x, by_token, own) for name in self.activations}
-        if self.site.is_table or self.site.calls > 1:
+        if self.site.is_table or self.site.is_tied or self.site.calls > 1:
             costs.hessian = self._hessian
         return costs, (whole - self.filters).reshape(self.site.shape)
 
@@ -135,7 +135,7 @@ def _best_gains(family: list[_Trials], by_token: Collection[str]) -> Tensor | No
     """Layers that read one input get the same gains, so that it is quantized once."""
     first = family[0]
     is_settled = any(each.layer.weight_quantizer or input_gains(each.layer) is not None for each in family)
-    if is_settled or first.site.is_table or not all(each.site.has_hessian for each in family):
+    if is_settled or first.site.is_table or not all(each.site.has_hessian and each.site.is_free for each in family):
         return None
     assert first.found.peaks is not None
     sites, filters, sizes = (

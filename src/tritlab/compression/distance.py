@@ -2,9 +2,10 @@
 
 Each output counts with its squared error over the teacher's own spread. Scores of classes add the Kullback-Leibler
 divergence of their softmaxes, and a sequence adds the error of its mean, which is how a sentence is embedded.
+A language model's scores count with their divergence alone, which is what its perplexity follows.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -16,8 +17,19 @@ from tritlab.errors import InputError
 _FURTHER = 0.25  # the weight of each output after the first
 
 
-def _views(outputs: Sequence[Tensor]) -> list[tuple[int, Tensor]]:
-    return [(place, view) for place, y in enumerate(outputs) for view in ([y, y.mean(1)] if y.dim() == 3 else [y])]
+def _views(outputs: Sequence[Tensor], are_scores: list[bool]) -> list[tuple[int, Tensor]]:
+    """Return what counts with its squared error, each with its output's place."""
+    views = (
+        [y] if y.dim() != 3 else [] if is_scores else [y, y.mean(1)]
+        for y, is_scores in zip(outputs, are_scores, strict=True)
+    )
+    return [(place, view) for place, each in enumerate(views) for view in each]
+
+
+def divergence(ours: Tensor, theirs: Tensor) -> Tensor:
+    """Return the mean Kullback-Leibler divergence of the softmaxes along the last axis."""
+    logs = (each.flatten(0, -2).log_softmax(1) for each in (ours, theirs))
+    return functional.kl_div(*logs, reduction="batchmean", log_target=True)
 
 
 @dataclass(frozen=True)
@@ -28,12 +40,12 @@ class Distance:
     are_scores: list[bool]
 
     @classmethod
-    def of(cls, taught: Sequence[Sequence[Tensor]], are_scores: list[bool]) -> "Distance":
+    def of(cls, taught: Iterable[Sequence[Tensor]], are_scores: list[bool]) -> "Distance":
         """Measure the spreads of the teacher's outputs on some batches."""
         if not are_scores:
             raise InputError("this model gives no floats, so its outputs cannot be matched. Return its scores.")
         factors = []
-        for views in zip(*map(_views, taught), strict=True):
+        for views in zip(*(_views(outputs, are_scores) for outputs in taught), strict=True):
             values = torch.cat([view.flatten() for _, view in views]).double()
             if not values.isfinite().all():
                 raise InputError("the model gives NaN or infinity on these inputs.")
@@ -42,12 +54,11 @@ class Distance:
         return cls(factors, are_scores)
 
     def __call__(self, outputs: Sequence[Tensor], taught: Sequence[Tensor]) -> Tensor:
-        pairs = zip(self.factors, _views(outputs), _views(taught), strict=True)
+        pairs = zip(self.factors, _views(outputs, self.are_scores), _views(taught, self.are_scores), strict=True)
         terms = [factor * functional.mse_loss(ours, theirs) for factor, (_, ours), (_, theirs) in pairs]
         for ours, theirs, is_scores in zip(outputs, taught, self.are_scores, strict=True):
             if is_scores:
-                logs = ours.log_softmax(1), theirs.log_softmax(1)
-                terms.append(functional.kl_div(*logs, reduction="batchmean", log_target=True))
+                terms.append(divergence(ours, theirs))
         return torch.stack(terms).sum()
 
     def probe(self, taught: Sequence[Tensor], random: torch.Generator) -> Tensor:
@@ -59,10 +70,11 @@ class Distance:
         def signs(like: Tensor) -> Tensor:
             return (2 * torch.randint(2, like.shape, generator=random) - 1).to(like)
 
-        pairs = zip(self.factors, _views(taught), strict=True)
+        pairs = zip(self.factors, _views(taught, self.are_scores), strict=True)
         terms = [(y * signs(y)).sum() * (factor / y.numel()) ** 0.5 for factor, (_, y) in pairs]
-        for y, is_scores in zip(taught, self.are_scores, strict=True):
+        for scores, is_scores in zip(taught, self.are_scores, strict=True):
             if is_scores:
+                y = scores.flatten(0, -2)
                 p = y.detach().softmax(1)
                 noise = p.sqrt() * signs(y)
                 terms.append((y * (noise - p * noise.sum(1, keepdim=True))).sum() * (2 * len(y)) ** -0.5)

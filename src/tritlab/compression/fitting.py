@@ -34,6 +34,9 @@ _SLOPES, _DOUBT = (0.5, 1.25), 300  # the range that is believed; the rows at wh
 def fit(subject: Subject, student: nn.Module, plan: Plan, costs: Mapping[str, Costs], on_progress: OnProgress) -> None:
     """Round a student that has its gains and its precisions."""
     sites, random = subject.wiring.sites, torch.Generator().manual_seed(2)
+    for site in sites.values():
+        if site.is_tied:
+            _round_tied(subject, site, student, plan[site.name].weights, costs[site.name])
     with closing(Crowd(subject, student, random)) as crowd:
         for done, (name, site) in enumerate(sites.items()):
             show = partial(on_progress, done, len(sites), f"rounding {name}")
@@ -41,6 +44,15 @@ def fit(subject: Subject, student: nn.Module, plan: Plan, costs: Mapping[str, Co
             if members := crowd.waiting_at(site, show):
                 _Fitter(subject, site, student, plan[name].weights, costs[name], random).fit(members)
             crowd.fitted.add(name)
+
+
+def _round_tied(subject: Subject, site: Site, student: nn.Module, levels: str, costs: Costs) -> None:
+    """A last layer feels the errors of its table far more than the lookup does, so its Hessian serves both."""
+    assert costs.hessian is not None
+    filters, layers = subject.filters(site), layers_of(student)
+    rounded = Surgeon(costs.hessian, filters).round(filters, levels)
+    for name in site.name, site.owner:
+        students.set_weights(layers[name], levels, rounded.scales.clone(), rounded.latent)
 
 
 def _request(each: Pass) -> Request:
@@ -73,6 +85,8 @@ class _Fitter:
             some = torch.cat([sample_rows(x, site, share, torch.Generator().manual_seed(0)) for x, share in inputs])
             by_token, levels = precisions.reads_tokens(layer), layer.input_quantizer.levels
             students.set_input(layer, precisions.input_quantizer(levels, some, by_token, self._taught.input_quantizer))
+        if site.is_tied:
+            return
         if self._costs.hessian is not None:
             factors = self._factors * torch.ones_like(self._filters[:, :1])
             rounded = self._round(Surgeon(self._costs.hessian * factors * factors.mT, self._filters), self._filters)

@@ -17,6 +17,7 @@ from tritlab.quant.layers import QuantLayer
 from tritlab.quant.modes import trains_channels_last
 
 _HELD_OUT, _HELD_OUT_WORK = 0.1, 2e11
+_LEAST_HELD_OUT, _LEAST_TEXTS = 32, 8
 _USES, _BATCH = 512, (8, 64)  # a batch uses each weight this often, so that the weights' own passes cost little
 
 
@@ -36,11 +37,13 @@ class Subject:
     def of(cls, teacher: nn.Module, samples: Samples) -> "Subject":
         wiring = trace(teacher, rows_of(samples.first, slice(2)))
         with handled(teacher):
-            taught = [outputs_of(teacher, batch) for batch in samples.split(32)[0].batches(8)]
+            some = samples.split(1 if wiring.is_language else 32)[0].batches(8)
+            distance = Distance.of((outputs_of(teacher, batch) for batch in some), wiring.are_scores)
         affordable = _HELD_OUT_WORK / (wiring.work * samples.mean_extent)
-        held_out, rest = samples.split(int(min(_HELD_OUT * len(samples), max(affordable, 32))))
+        held_out, rest = samples.split(
+            int(min(_HELD_OUT * len(samples), max(affordable, _LEAST_TEXTS if wiring.is_language else _LEAST_HELD_OUT)))
+        )
         is_last = _suits_channels_last(teacher, samples.first)
-        distance = Distance.of(taught, wiring.are_scores)
         return cls(teacher, wiring, distance, rest, held_out if len(held_out) else rest, is_last)
 
     @cached_property
@@ -60,7 +63,8 @@ class Subject:
     @property
     def batch_size(self) -> int:
         macs = sum(site.macs for site in self.wiring.sites.values()) * self.samples.mean_extent
-        return int(np.clip(_USES * self.weight_count / max(macs, 1), *_BATCH))
+        least = 1 if self.wiring.is_language else _BATCH[0]  # there, each token is an example
+        return int(np.clip(_USES * self.weight_count / max(macs, 1), least, _BATCH[1]))
 
     def laid_out(self, batch: Example) -> Example:
         """Return a batch in the faster memory layout, if the model can take that."""

@@ -45,6 +45,8 @@ class Site:
     norm: str | None = None
     #: What its output is added to, and what one unit of that is in each of its own channels.
     shortcut: tuple[Key, Tensor] | None = None
+    #: Whether it shares its weight with one table, which is its `owner`, and with nothing else.
+    is_tied: bool = False
 
     @property
     def is_table(self) -> bool:
@@ -60,16 +62,18 @@ class Site:
 
     @property
     def has_hessian(self) -> bool:
-        return self.is_free and not isinstance(self.product, TransposedConvolution)
+        return (self.is_free or self.is_tied) and not isinstance(self.product, TransposedConvolution)
 
 
 @dataclass
 class Wiring:
-    """The layers in the order of their first calls, and for each float output whether it scores classes."""
+    """The layers in the order of their first calls, and for each float output whether it scores classes or tokens."""
 
     sites: dict[str, Site] = field(default_factory=dict)
     are_scores: list[bool] = field(default_factory=list)
     changes_inputs: bool = False
+    #: Whether the first output scores the vocabulary for each token.
+    is_language: bool = False
 
     @property
     def work(self) -> float:
@@ -136,6 +140,9 @@ class _Tracer:
                 is_raw=key is None,
                 reads_sum=key in self._after_sum,
             )
+            owner = self._sites[self._sites[path].owner]
+            is_pair = self._uses[id(latent)] == 2 and pruning_mask(layer) is None
+            self._sites[path].is_tied = is_pair and owner.is_table and product == Product()
         site = self._sites[path]
         site.calls += 1
         site.macs += 0 if site.is_table else y.numel() * site.fan_in / self._elements
@@ -158,12 +165,16 @@ class _Tracer:
             if key[1] in _ADDS and len(sources) == 2:
                 self._find_branch(*sources)
                 self._find_branch(*reversed(sources))
-        return Wiring(self._sites, [self._is_scores(key, y) for key, y in zip(keys, outputs, strict=True)])
+        are_scores = [self._is_scores(key, y) for key, y in zip(keys, outputs, strict=True)]
+        return Wiring(self._sites, are_scores, is_language=any(are_scores[:1]) and outputs[0].dim() == 3)
 
     def _is_scores(self, key: Key | None, y: Tensor) -> bool:
         while key and key[1] in _KEEP_VALUES:
             key = self._sources[key][0]
-        return key is not None and key[1] == LAYER and y.dim() == 2 and y.shape[1] > 1
+        is_vocabulary = y.dim() == 3 and any(
+            site.is_table and site.shape[0] == y.shape[2] > site.shape[1] for site in self._sites.values()
+        )
+        return key is not None and key[1] == LAYER and ((y.dim() == 2 and y.shape[1] > 1) or is_vocabulary)
 
     def _find_branch(self, addend: Key, other: Key) -> None:
         """Note a layer whose output is only scaled and shifted by channel, and then added to something made before."""

@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from tritlab.data import features
-from tritlab.data.folders import tab_cells
 from tritlab.errors import FileError, InputError, require
 
 _USUAL_COLUMNS = ("text", "sentence")
@@ -17,6 +15,8 @@ _NAME_WORDS = 2
 
 def read_texts(path: Path, column: str | None, options: Mapping[str, Any]) -> list[str]:
     """Return the lines of a text file, or one column of a table: by default that with the most words."""
+    from tritlab.data import features
+    from tritlab.data.folders import tab_cells
     from tritlab.data.tables.formats import text_lines
 
     if ".tsv" in path.name.lower() and not (column or options.get("separator") or options.get("header_row")):
@@ -42,16 +42,23 @@ def _wordiest(columns: Sequence[Sequence[str]]) -> list[str]:
     return list(cells[len(cells[0].split()) <= _NAME_WORDS :])
 
 
+def parsed_tokenizer(definition: str) -> Any:
+    """Return the `tokenizers.Tokenizer` of a `tokenizer.json`. It neither pads nor cuts."""
+    tokenizers = require("tokenizers", "text")
+    try:
+        tokenizer = tokenizers.Tokenizer.from_str(definition)
+    except Exception as error:  # it raises nothing narrower
+        raise FileError(f"the stored tokenizer cannot be read ({error}).") from error
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return tokenizer
+
+
 class Tokenizer:
     """A tokenizer from its `tokenizer.json`. It cuts a text to `max_length` tokens, and never pads."""
 
     def __init__(self, definition: str, max_length: int) -> None:
-        tokenizers = require("tokenizers", "text")
-        try:
-            self._inner = tokenizers.Tokenizer.from_str(definition)
-        except Exception as error:  # it raises nothing narrower
-            raise FileError(f"the stored tokenizer cannot be read ({error}).") from error
-        self._inner.no_padding()
+        self._inner = parsed_tokenizer(definition)
         self._inner.enable_truncation(max_length)
 
     def __call__(self, texts: Sequence[str]) -> list[tuple[np.ndarray, bool]]:

@@ -15,6 +15,7 @@ from tritlab.ir import ops
 from tritlab.ir.builder import Builder, Value, apply, constant, pointwise, positions
 from tritlab.ir.expression import Term
 from tritlab.ir.graph import Graph, pruned
+from tritlab.ir.language import MAX_CONTEXT
 from tritlab.ir.types import ACROSS_BATCH, EXACT_INTEGERS, Levels, TensorType, check, check_float32
 
 #: The least magnitude that a token is scaled by, so that one of zeros stays zeros.
@@ -23,7 +24,7 @@ LEAST_PEAK = 2.0**-40
 # csrc/kernels/scalar/heads.h has the same numbers.
 _ROUNDER = 1.5 * 2**23  # a sum with this has no bits for a fraction
 _VALUE_PEAK, _WEIGHT_TOTAL = 511, 2**14
-_MAX_KEYS = 2**15  # each may round up by a half, and the sums must stay below 2²⁴
+_MAX_KEYS = MAX_CONTEXT  # each may round up by a half, and the sums must stay below 2²⁴
 _CUTOFF = -30.0  # as a power of two: a key that is this much less likely than the best counts for nothing
 _EXP2 = (0.99992803, 0.69326097, 0.24261137, 0.055171775)  # 2ʳ for r from -½ to ½, good to 8e-5
 _LARGEST = float(np.finfo(np.float32).max)

@@ -12,6 +12,7 @@ from tritlab.errors import FileError
 from tritlab.ir import compact, compounds, ops, sides, version1
 from tritlab.ir.expression import Expression
 from tritlab.ir.graph import Graph, Node, Output
+from tritlab.ir.language import Language
 from tritlab.ir.preprocessing import Preprocessing
 from tritlab.ir.structure import Structure
 from tritlab.ir.types import InvalidGraphError, Levels, check, check_integers
@@ -21,16 +22,19 @@ from tritlab.ir.window import Window
 KIND, VERSION = "program", 2
 
 # Class and field names are the format's own words: renaming one needs a new version and a migration.
-_NAMES = {op: op.__name__ for op in ops.KINDS | compounds.KINDS}
+_NAMES = {op: op.__name__ for op in ops.KINDS | ops.TABLES | compounds.KINDS}
 _OPS = {name: op for op, name in _NAMES.items()}
 _PARTS = {
     "levels": Levels,
     "weights": Weights,
+    "table": ops.Table,
+    "language": Language,
     "window": Window,
     "preprocessing": Preprocessing,
     "outputs": Output,
     **dict.fromkeys(["input_structure", "output_structure", "parts"], Structure),
 }
+_NAMED_BY = {Weights: "data", ops.Table: "codes"}  # the tensor by which later nodes name what they share
 
 
 def dumps(graph: Graph) -> bytes:
@@ -46,8 +50,8 @@ def bits_per_weight(levels: Levels) -> float:
 
 
 def load(path: store.StrPath) -> Graph:
-    """Read a graph's file."""
-    return decode(store.load(path, KIND, VERSION), str(path))
+    """Read a graph's file. A language model's is mapped, so that it takes no memory beside its packed weights."""
+    return decode(store.load(path, KIND, VERSION, maps=lambda body: bool(body.get("language"))), str(path))
 
 
 def encode(graph: Graph) -> store.Contents:
@@ -61,6 +65,8 @@ def encode(graph: Graph) -> store.Contents:
     details = {
         f.name: writer.entry(getattr(graph, f.name), f.name) for f in fields(graph) if f.init and f.name != "nodes"
     }
+    if graph.language is None:
+        del details["language"]
     body = {**details, "expressions": [astuple(expression) for expression in writer.expressions], "nodes": nodes}
     return store.Contents(VERSION, body, writer.tensors)
 
@@ -92,7 +98,7 @@ class _Writer:
     def __init__(self) -> None:
         self.tensors: dict[str, np.ndarray] = {}
         self.expressions: dict[Expression, int] = {}
-        self._weights: dict[Weights, str] = {}
+        self._weights: dict[Weights | ops.Table, str] = {}
 
     def entry(self, value: Any, key: str) -> Any:
         """Return a value as JSON. A field that has its default is left out."""
@@ -102,8 +108,10 @@ class _Writer:
             return self._array(np.frombuffer(value, np.uint8), key)
         if isinstance(value, sides.Side):
             return {"side": value.coefficients}
-        if isinstance(value, Weights) and self._weights.setdefault(value, f"{key}.data") != f"{key}.data":
-            return {"shared": self._weights[value]}
+        if isinstance(value, Weights | ops.Table):
+            name = f"{key}.{_NAMED_BY[type(value)]}"
+            if self._weights.setdefault(value, name) != name:
+                return {"shared": self._weights[value]}
         if isinstance(value, Weights) and value.levels and compact.word_for(base := byte_base(value.levels))[0] > 1:
             words = self._array(compact.to_words(value.data, base), f"{key}.data")
             data = words | {"base": base, "length": len(value.data)}
@@ -134,7 +142,7 @@ class _Reader:
         self._tensors = tensors
         self._expressions = expressions
         self._lengths = lengths
-        self._weights: dict[str, Weights] = {}  # by their tensors' names
+        self._weights: dict[str, Weights | ops.Table] = {}  # by their tensors' names
 
     def node(self, entry: dict[str, Any]) -> Node:
         entry = dict(entry)
@@ -151,10 +159,12 @@ class _Reader:
             return self._expressions[value]
         if key in ("outputs", "parts"):
             return tuple(self.build(_PARTS[key], dict(item)) for item in value)
-        if key == "weights" and isinstance(value, dict):
-            if "shared" not in value:
-                self._weights[value["data"]["tensor"]] = self.build(Weights, value)
-            return self._weights[value.get("shared") or value["data"]["tensor"]]
+        if key in ("weights", "table") and isinstance(value, dict):
+            if "shared" in value:
+                return self._weights[value["shared"]]
+            name = value[_NAMED_BY[_PARTS[key]]]["tensor"]
+            self._weights[name] = self.build(_PARTS[key], value)
+            return self._weights[name]
         if key in ("shape", "starts") and isinstance(value, list | tuple):
             return tuple(map(self._side, value))
         if key == "tokenizer" and isinstance(value, dict):

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from tritlab.ir import limits
-from tritlab.ir.ops import Constant, Dense, Input, Layer, Op, Weighted
+from tritlab.ir.language import Language
+from tritlab.ir.ops import Constant, Dense, Input, Layer, Op, weights_of
 from tritlab.ir.preprocessing import Preprocessing
 from tritlab.ir.sides import Side, at, vary
 from tritlab.ir.structure import TENSOR, Structure
@@ -55,6 +56,7 @@ class Graph:
     inexact: tuple[str, ...] = ()
     #: The shortest and the longest sequence, if some inputs may have any length between those along axis 1.
     lengths: tuple[int, int] | None = None
+    language: Language | None = None
     types: list[TensorType] = field(init=False, repr=False)  # of each value
     inputs: list[int] = field(init=False, repr=False)  # the values of the `Input` nodes
 
@@ -192,7 +194,7 @@ class Graph:
 
     @property
     def weight_count(self) -> int:
-        return sum(weights.size for weights in {n.op.weights for n in self.nodes if isinstance(n.op, Weighted)})
+        return sum(weights.size for weights in {weights_of(node.op) for node in self.nodes} if weights)
 
 
 def _is_length(side: int) -> bool:

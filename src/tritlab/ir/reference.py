@@ -1,6 +1,6 @@
 """Running a graph in NumPy, by each operation's own definition. Every backend must give these bits."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
@@ -17,14 +17,16 @@ def run(graph: Graph, *inputs: np.ndarray) -> list[np.ndarray]:
     return [found[output.value].astype(output.dtype, order="C") for output in graph.outputs]
 
 
-def trace(graph: Graph, *inputs: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    """Yield every value in turn, with its number. Only those that are still to be read are kept."""
+def trace(
+    graph: Graph, *inputs: np.ndarray, instead: Mapping[int, Callable[..., np.ndarray]] | None = None
+) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield every value in turn, with its number. Some may be worked out by other functions `instead`."""
     values = dict(zip(graph.inputs, inputs, strict=True))
     uses = graph.uses()
     for value, node in enumerate(graph.nodes):
         try:
             if not isinstance(node.op, Input):
-                values[value] = node.op.apply(*(values[source] for source in node.inputs))
+                values[value] = (instead or {}).get(value, node.op.apply)(*(values[source] for source in node.inputs))
         except OutOfRangeError as error:
             raise OutOfRangeError(f"in {node.name}, {error}") from None
         yield value, values[value]

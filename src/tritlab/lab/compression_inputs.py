@@ -20,6 +20,7 @@ from tritlab.pretrained import Pretrained, from_transformers
 from tritlab.quant.example import Example, own_example, run_example
 
 _BATCH = 32
+_PASSAGE, _EXAMPLE, _LEAST_PASSAGES, _MOST_CHARACTERS = 256, 19, 8, 2**23
 _IMAGENET = Preprocessing(1.0, 0.875, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
 _USUAL_SIDE, _SIZES_SEEN = 224, 20
 
@@ -46,6 +47,7 @@ class Inputs:
     example: Example
     preprocessing: Preprocessing
     max_length: int | None = None
+    wording: Any = None  # as in `Pretrained`
 
 
 def read_inputs(found: Pretrained, source: str, data: Path, options: InputOptions) -> Inputs:
@@ -63,7 +65,26 @@ def read_inputs(found: Pretrained, source: str, data: Path, options: InputOption
             f"{data} is one file, and {source} has no tokenizer. "
             "Give a folder of images, or for a model of text name its tokenizer with --tokenizer."
         )
-    return _texts(found, data, options)
+    return (_texts if found.wording is None else _passages)(found, data, options)
+
+
+def _passages(found: Pretrained, path: Path, options: InputOptions) -> Inputs:
+    """A language model gets the lines as one text, in passages of one length. Each begins as any text does."""
+    definition, longest = found.tokenizer.to_str(), options.max_length or found.max_length
+    assert longest
+    tokenizer, text = (
+        texts.parsed_tokenizer(definition),
+        "\n".join(texts.read_texts(path, options.column, options.table)),
+    )
+    ids, opening = tokenizer.encode(text[:_MOST_CHARACTERS], add_special_tokens=False).ids, tokenizer.encode("").ids[:1]
+    length = min(min(_PASSAGE, longest) - len(opening), len(ids) // _LEAST_PASSAGES)
+    if length < 1:
+        raise InputError(f"{path} has only {len(ids)} tokens. Give some tens of thousands.")
+    passages = np.array([opening + ids[start : start + length] for start in range(0, len(ids) - length + 1, length)])
+    shuffled = np.random.default_rng(0).permutation(passages)
+    batches = [{"input_ids": shuffled[start : start + 2]} for start in range(0, len(shuffled), 2)]
+    example = {"input_ids": shuffled[:2, :_EXAMPLE]}
+    return Inputs(batches, example, Preprocessing(tokenizer=packed_tokenizer(definition)), longest, found.wording)
 
 
 def _texts(found: Pretrained, path: Path, options: InputOptions) -> Inputs:

@@ -32,7 +32,8 @@ from tritlab.runtime import Program, graph_of, load
 RESULT_VERSION = 1
 
 _COMPRESSED = 0.97  # the share of the time before compiling and timing
-_TIMED_ROUNDS = 5
+_TIMED_ROUNDS, _TIMED_TOKENS = 5, 32
+_WORDING = ("chat_template", "special_tokens_map")
 _NAME_BYTES, _DETAIL_BYTES = 4, 512  # that the header takes beside a class's name, and for the preprocessing
 
 
@@ -57,6 +58,7 @@ def carry_out(job: Job, device: torch.device, on_progress: OnProgress) -> dict[s
         found = find(job.source)
         inputs = read_inputs(found, job.source, job.data, job.options)
         names = sum(len(json.dumps(name)) + _NAME_BYTES for name in found.classes or ())
+        names += len(json.dumps(json.dumps([getattr(inputs.wording, key, None) for key in _WORDING], default=str)))
         settings = replace(job.settings, spare=len(inputs.preprocessing.tokenizer or b"") + names + _DETAIL_BYTES)
         watch = part_of(on_progress, 0, _COMPRESSED)
         outcome = pipeline.carry_out(found.model.to(device), inputs.batches, settings, folder.checkpoint, watch)
@@ -103,7 +105,7 @@ def _check_free(folder: RunFolder, resume: bool) -> None:
 
 
 def _write_program(path: Path, model: nn.Module, inputs: Inputs, classes: list[str] | None) -> None:
-    graph = graph_of(compile(model, inputs.example, max_length=inputs.max_length))
+    graph = graph_of(compile(model, inputs.example, max_length=inputs.max_length, tokenizer=inputs.wording))
     names = tuple(classes) if classes and graph.output_shape == (len(classes),) else None
     store.write_atomic(path, file.dumps(replace(graph, classes=names, preprocessing=inputs.preprocessing)))
 
@@ -130,7 +132,8 @@ def _mismatches(outcome: pipeline.Outcome, program: Program) -> int:
 def _speed(program: Program, outcome: pipeline.Outcome, on_progress: OnProgress) -> dict[str, Any]:
     """Time one input of the usual size on one thread, beside the peers that are installed."""
     lengths = graph_of(program).lengths
-    length = lengths and int(np.clip(round(outcome.subject.samples.mean_extent), *lengths))
+    usual = _TIMED_TOKENS if outcome.subject.wiring.is_language else round(outcome.subject.samples.mean_extent)
+    length = lengths and int(np.clip(usual, *lengths))
     settings = comparison.Settings.of([1], [1], ["onnxruntime", "openvino"], _TIMED_ROUNDS, None)
     with warnings.catch_warnings(action="ignore"):
         found = comparison.compare(program, settings, on_progress, length)

@@ -77,15 +77,20 @@ def module_path(captured_path: str) -> str:
 
 
 def plain(output: Any) -> Any:
-    """Return a model's output as tuples, lists and dicts without their Nones. An output object becomes a dict."""
+    """Return a model's output as tuples, lists and dicts without their Nones and caches. An output object is a dict."""
     if is_dataclass(output) and not isinstance(output, Mapping):
         output = {field.name: getattr(output, field.name) for field in fields(output)}
     if isinstance(output, Mapping):
-        return {key: plain(part) for key, part in output.items() if part is not None}
+        return {key: plain(part) for key, part in output.items() if _is_kept(part)}
     if isinstance(output, tuple | list):
-        parts = [plain(part) for part in output if part is not None]
+        parts = [plain(part) for part in output if _is_kept(part)]
         return parts if isinstance(output, list) else tuple(parts)
     return output
+
+
+def _is_kept(part: Any) -> bool:
+    """A program's sessions have a cache of their own, in place of transformers'."""
+    return part is not None and not hasattr(part, "get_seq_length")
 
 
 def capture(model: nn.Module, example: Example, guard: AbstractContextManager[Any]) -> Captured:

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from tritlab.ir.structure import Structure
 from tritlab.ir.types import InvalidGraphError
 from tritlab.lower.capture import Captured, capture, plain
 from tritlab.lower.fold import fold
+from tritlab.lower.language import check_tokenizer, is_causal, with_language
 from tritlab.lower.lengths import for_any_length
 from tritlab.lower.sequences import Sequences
 from tritlab.lower.sharing import shared
@@ -40,6 +41,7 @@ def compile(
     classes: Iterable[object] | None = None,
     max_length: int | None = None,
     sequences: Iterable[str | int] | None = None,
+    tokenizer: Any = None,
 ) -> Program:
     """Return the program that computes `model.eval()` on inputs shaped like those of `example`.
 
@@ -54,12 +56,17 @@ def compile(
         max_length: Lets axis 1 of the sequences have any length up to this one.
         sequences: The keys or places of the inputs that are sequences. The default is all whose axis 1 equals the
             first input's.
+        tokenizer: Of a causal language model, from transformers or tokenizers. It is stored with its chat template,
+            so that `Program.generate` takes text.
     """
+    check_tokenizer(tokenizer, max_length)
     original, model = model, copy_model(model)
     model.cpu()
     model.requires_grad_(False)  # or a forward pass that enables gradients would have them traced
     model.eval()  # a user's `train` may return nothing
     _check_model(model)
+    if is_causal(model):
+        cast(Any, model).config.use_cache = False
     if isinstance(classes, str):
         raise InputError("classes must be a list of names, not one string.")
     classes = None if classes is None else tuple(map(str, classes))
@@ -67,7 +74,7 @@ def compile(
 
     with torch.autocast("cpu", enabled=False), default_float_mode():
         if max_length is not None:
-            return _for_any_length(original, model, Sequences(batch, sequences, max_length), classes)
+            return _for_any_length(original, model, Sequences(batch, sequences, max_length), classes, tokenizer)
         if sequences is not None:
             raise InputError("sequences names the inputs whose length is free, and needs max_length.")
         return _for_one_shape(original, model, batch, classes)
@@ -87,7 +94,9 @@ def _for_one_shape(original: nn.Module, model: nn.Module, batch: Example, classe
     return program
 
 
-def _for_any_length(original: nn.Module, model: nn.Module, sequences: Sequences, classes: Classes) -> Program:
+def _for_any_length(
+    original: nn.Module, model: nn.Module, sequences: Sequences, classes: Classes, tokenizer: Any
+) -> Program:
     longest, other = sequences.longest, sequences.second_length
     if longest == 1:
         return _for_one_shape(original, model, sequences.at(1), classes)
@@ -105,7 +114,7 @@ def _for_any_length(original: nn.Module, model: nn.Module, sequences: Sequences,
     ):
         raise CompileError("a recurrent layer is compiled at the example's length. Leave out max_length.")
     with _refusals("this model for every length", " Without max_length, it compiles at the example's length."):
-        program = _program(for_any_length(graphs[1], graphs[0], longest, other))
+        program = _program(with_language(for_any_length(graphs[1], graphs[0], longest, other), model, tokenizer))
     graph = graph_of(program)
     assert graph.lengths
     if not program.exact:

@@ -97,6 +97,17 @@ def embedding(op: ops.Embedding, x: View, y: View) -> Step:
     return Step(body, x.buffer.size, cost=0.2 * y.buffer.size)
 
 
+def table(op: ops.TableRows | ops.TableProduct, x: View, y: View) -> Step:
+    own, looks_up = op.table, isinstance(op, ops.TableRows)
+    tokens, (strips, blocks, _) = y.buffer.size // y.shape[-1], own.scales.shape
+    arrays = own.codes, own.scales, own.offsets, own.factors
+    body = steps.TableStep(x.buffer, y.buffer, looks_up, tokens, *own.shape, own.bits, own.block, own.zero, *arrays)
+    if looks_up:
+        return Step(body, tokens, cost=2.0 * y.buffer.size)
+    scratch, macs = int(tokens) * (4 + blocks * (4 + 2 * own.block)), tokens * own.size
+    return Step(body, strips, scratch, cost=0.02 * macs, macs=macs)
+
+
 def standardize(op: compounds.Standardize, x: View, y: View) -> Step:
     body = steps.StandardizeStep(x.buffer, y.buffer, x.shape[-1], op.eps)
     return Step(body, x.buffer.size // body.width, cost=0.3 * x.buffer.size)
@@ -143,11 +154,12 @@ def attention(op: compounds.Attention, inputs: list[View], y: View, target: Targ
     return Step(body, rows * heads, scratch, cost=0.01 * macs + 0.5 * scores, macs=macs)
 
 
-def attention_scratch(keys: int, width: int, value_width: int, target: Target) -> int:
+def attention_scratch(keys: int, width: int, value_width: int, target: Target, is_cached: bool = False) -> int:
     """Return room for a head's keys and values in 16 bits, their peaks, and the queries that are worked on at once."""
     at_once, unit = (6, 32) if target.for_speed else (1, 2)
     keys, width, value_width = (-(-side // unit) * unit for side in (keys, width, value_width))
-    return keys * (2 * width + 2 * value_width + 8) + at_once * (6 * keys + 2 * width + 4 * value_width)
+    token = (0 if is_cached else 2 * width + 2 * value_width + 8) + (8 if target.for_speed else 0)
+    return keys * token + at_once * (6 * keys + 2 * width + 4 * value_width)
 
 
 def copy(x: View, y: View, picking: ops.Select | None = None) -> Step:

@@ -44,7 +44,7 @@ def _before_reshape(_op: ops.Op, x: TensorType, y: TensorType, order: Order | No
 _RULES: dict[type[ops.Op], Callable[[Any, TensorType, TensorType, Order | None], Order | None]] = {
     **dict.fromkeys([ops.Pointwise, ops.Quantize, ops.Reduce, ops.Select, ops.Slice, ops.Concat], _same),
     **dict.fromkeys([ops.Conv, ops.MaxPool, ops.AveragePool, ops.Mean], _as_maps),
-    **dict.fromkeys([ops.Dense, ops.Embedding, ops.MatMul, *compounds.KINDS], _as_rows),
+    **dict.fromkeys([ops.Dense, ops.Embedding, ops.MatMul, *ops.TABLES, *compounds.KINDS], _as_rows),
     ops.Permute: _before_permute,
     ops.Reshape: _before_reshape,
 }

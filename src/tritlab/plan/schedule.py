@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from tritlab import store
 from tritlab.ir import compounds, ops
 from tritlab.ir.expression import IDENTITY, Expression
 from tritlab.ir.graph import Graph, Node
 from tritlab.ir.types import Levels, TensorType
 from tritlab.ir.window import Window
 from tritlab.plan import bodies, memory
+from tritlab.plan.caching import with_cache
 from tritlab.plan.fusion import Fusion, scratch_bytes
 from tritlab.plan.layouts import wanted_orders
 from tritlab.plan.output_stage import pools_of_sums, valleys, with_sums_pooled
@@ -22,12 +24,13 @@ from tritlab.plan.views import Order, View, channels_last, row_major
 _POINTWISE_COST = 0.07  # nanoseconds for an addition, a load or a store
 
 
-def host_plan(graph: Graph) -> Plan:
-    """Return a graph's steps for the host, with their buffers placed."""
-    steps = schedule(graph, HOST)
+def host_plan(graph: Graph, context: int = 0) -> Plan:
+    """Return a graph's steps for the host, with their buffers placed. With a `context`, they are a decoder's."""
+    steps, page_bytes = with_cache(schedule(graph, HOST), context) if context else (schedule(graph, HOST), 0)
     output_bytes = sum(graph.types[y.value].size * np.dtype(y.dtype).itemsize for y in graph.outputs)
     _share_packings(steps)
-    return Plan(steps, Offset(memory.place(steps, HOST).size), Offset(int(output_bytes)), *graph.lengths or ())
+    arena_bytes = Offset(memory.place(steps, HOST).size)
+    return Plan(steps, arena_bytes, Offset(int(output_bytes)), *graph.lengths or (), page_bytes=page_bytes)
 
 
 def _share_packings(steps: list[Step]) -> None:
@@ -37,6 +40,7 @@ def _share_packings(steps: list[Step]) -> None:
         if isinstance(body, LayerStep) and isinstance(body.op, ops.Dense) and body.thresholds is None:
             x = body.input
             key = body.op.weights, x.levels.as_levels(), x.channels, x.height, x.width, body.window.window, body.maps
+            body.mapped = store.is_mapped(body.weights)
             body.repeats = index - first.setdefault(key, index)
 
 
@@ -254,16 +258,16 @@ class _Scheduler:
         self._emit(bodies.reduction(op, x, y))
         return y
 
-    def embedding(self, value: int, node: Node, op: ops.Embedding) -> View:
+    def embedding(self, value: int, node: Node, op: Any) -> View:
         order = self._view(node.inputs[0]).order
         x, y = self._dense(node.inputs[0], order), self._new(value, (*order, len(order)))
-        self._emit(bodies.embedding(op, x, y))
+        self._emit((bodies.embedding if isinstance(op, ops.Embedding) else bodies.table)(op, x, y))
         return y
 
-    def standardize(self, value: int, node: Node, op: compounds.Standardize) -> View:
+    def by_token(self, value: int, node: Node, op: Any) -> View:
         x, order = self._in_tokens(node.inputs[0])
         y = self._new(value, order)
-        self._emit(bodies.standardize(op, x, y))
+        self._emit((bodies.standardize if isinstance(op, compounds.Standardize) else bodies.table)(op, x, y))
         return y
 
     def _quantized_tokens(self, source: int, levels: Levels) -> View:
@@ -354,6 +358,8 @@ _RULES: dict[type[ops.Op], Callable[[_Scheduler, int, Node, Any], View]] = {
     ops.Conv: _Scheduler.convolution,
     ops.Dense: _Scheduler.product,
     ops.Embedding: _Scheduler.embedding,
+    ops.TableRows: _Scheduler.embedding,
+    ops.TableProduct: _Scheduler.by_token,
     ops.MaxPool: _Scheduler.pooling,
     ops.AveragePool: _Scheduler.pooling,
     ops.Mean: _Scheduler.pooling,
@@ -364,7 +370,7 @@ _RULES: dict[type[ops.Op], Callable[[_Scheduler, int, Node, Any], View]] = {
     ops.Slice: _Scheduler.slice,
     ops.Concat: _Scheduler.concat,
     ops.MatMul: _Scheduler.matmul,
-    compounds.Standardize: _Scheduler.standardize,
+    compounds.Standardize: _Scheduler.by_token,
     compounds.QuantizeTokens: _Scheduler.tokens,
     compounds.Peak: _Scheduler.peak,
     compounds.Attention: _Scheduler.attention,

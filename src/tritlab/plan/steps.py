@@ -25,6 +25,7 @@ Count = Annotated[int, "tl_count"]  # the only kind of field that may follow the
 
 SLACK = 64
 MAX_SOURCES = 16
+PAGE_TOKENS = 64
 NO_PORT, SUMS = -1, -2
 FIRST_FORMULA, MAX_FORMULAS, TERMS = -0x7FFFFFFF, 0x100000, 4
 
@@ -34,7 +35,11 @@ class Type(IntEnum):
 
 
 class Kind(IntEnum):
-    LAYER, POINTWISE, POOL, AVERAGE, REDUCE, COPY, EMBEDDING, STANDARDIZE, TOKENS, MATMUL, ATTENTION = range(11)
+    LAYER, POINTWISE, POOL, AVERAGE, REDUCE, COPY, EMBEDDING, TABLE, STANDARDIZE, TOKENS, MATMUL, ATTENTION = range(12)
+
+
+class Caching(IntEnum):
+    UNCACHED, WRITES_CACHE, READS_CACHE = range(3)
 
 
 class Reduction(IntEnum):
@@ -259,6 +264,8 @@ class LayerStep(Transform):
     op: ops.Layer = python_only()
     varies: bool = False
     repeats: int = 0
+    decodes: bool = False
+    mapped: bool = False
 
     c_name, kind = "tl_layer_step", Kind.LAYER
 
@@ -318,6 +325,23 @@ class EmbeddingStep(Transform):
     digits: int
 
     c_name, kind, code_bytes = "tl_embedding_step", Kind.EMBEDDING, 436
+
+
+@dataclass(eq=False)
+class TableStep(Transform):
+    looks_up: bool
+    tokens: Count
+    rows: int
+    width: int
+    bits: int
+    block: int
+    zero: int
+    codes: np.ndarray  # uint16
+    scales: np.ndarray  # int16
+    offsets: np.ndarray | None  # int16
+    factors: np.ndarray  # float32
+
+    c_name, kind = "tl_table_step", Kind.TABLE
 
 
 @dataclass(eq=False)
@@ -389,6 +413,9 @@ class AttentionStep(Body):
     causal: bool
     key_peak: float
     scale: float
+    caching: Caching = Caching.UNCACHED
+    place: int = 0
+    head_bytes: int = 0
 
     c_name, kind, code_bytes = "tl_attention_step", Kind.ATTENTION, 2372
 
@@ -446,5 +473,6 @@ class Plan(Struct):
     longest: int = 0
     formulas: Formulas = field(default_factory=Formulas)
     takes_any: bool = False
+    page_bytes: int = python_only(default=0)  # of a decoder's cache
 
     c_name = "tl_plan"

@@ -1,15 +1,17 @@
 """Models of transformers and of sentence-transformers."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
 from tritlab.errors import InputError, require
 from tritlab.ir.preprocessing import RESAMPLINGS, Preprocessing
+from tritlab.lower.language import is_causal
 from tritlab.pretrained import sentences
 from tritlab.pretrained.files import library_errors, read_json
 from tritlab.pretrained.record import Pretrained
 
-_LONGEST = 512  # tokens. A program's memory grows with it
+_LONGEST, _LONGEST_CAUSAL = 512, 1024  # tokens. A program's memory grows with it
 
 
 def load(source: str, classes: int | None) -> Pretrained:
@@ -42,7 +44,8 @@ def described(model: Any, source: str | None) -> Pretrained:
     is_classifier = type(model).__name__.endswith(("ForSequenceClassification", "ForImageClassification"))
     found = Pretrained(model, [name for _, name in sorted(config.id2label.items())] if is_classifier else None)
     if model.main_input_name == "input_ids":
-        found = replace(found, max_length=min(getattr(config, "max_position_embeddings", _LONGEST), _LONGEST))
+        longest = _LONGEST_CAUSAL if is_causal(model) else _LONGEST
+        found = replace(found, max_length=min(getattr(config, "max_position_embeddings", longest), longest))
         return with_tokenizer(found, tokenizer_of(source)) if source else found
     if model.main_input_name != "pixel_values":
         raise InputError(f"{type(model).__name__} takes neither images nor text. Use tritlab.compress.")
@@ -67,8 +70,10 @@ def with_tokenizer(found: Pretrained, tokenizer: Any) -> Pretrained:
         raise InputError(f"a {type(tokenizer).__name__} cannot be stored. Use a tokenizer that has a tokenizer.json.")
     if not backend.get_vocab_size(with_added_tokens=False) > len(backend.get_added_tokens_decoder()):
         return found  # what transformers makes up for a folder without a tokenizer's files
-    longest = min(getattr(tokenizer, "model_max_length", _LONGEST), found.max_length or _LONGEST)
-    return replace(found, tokenizer=backend, max_length=longest)
+    longest = min(getattr(tokenizer, "model_max_length", math.inf), found.max_length or _LONGEST)
+    return replace(
+        found, tokenizer=backend, max_length=int(longest), wording=tokenizer if is_causal(found.model) else None
+    )
 
 
 def _with_processor(found: Pretrained, how: dict[str, Any], channels: int) -> Pretrained:

@@ -18,3 +18,5 @@ class Pretrained:
     preprocessing: Preprocessing | None = None
     tokenizer: Any = None  # a `tokenizers.Tokenizer`
     max_length: int | None = None
+    #: Of a causal language model: the tokenizer as it was given, with its special tokens and its chat template.
+    wording: Any = None

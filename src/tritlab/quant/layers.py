@@ -17,6 +17,7 @@ from tritlab.quant.products import Convolution, Lookup, Product, swap_channels
 from tritlab.quant.quantizer import Quantizer, Term, moves_weights
 from tritlab.quant.scaling import scaled, scaled_sum, with_bias
 from tritlab.quant.steps import filter_factors
+from tritlab.quant.transposed import TransposedLinear
 
 _WITHOUT_ZERO = ("binary", "int2")
 _GAINS = "input_gains"
@@ -277,7 +278,9 @@ class QuantLayer(nn.Module):
 
 def filters_of(layer: nn.Module, weight: Tensor) -> Tensor:
     """Return a layer's weight with the output channels first. Applied twice, it gives the weight back."""
-    return swap_channels(weight, layer.groups) if isinstance(layer, nn.ConvTranspose1d | nn.ConvTranspose2d) else weight
+    if isinstance(layer, nn.ConvTranspose1d | nn.ConvTranspose2d | TransposedLinear):
+        return swap_channels(weight, layer.groups)
+    return weight
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 from tritlab.quant import recurrent
 from tritlab.quant.attention import OpenAttention
 from tritlab.quant.products import own_call
+from tritlab.quant.transposed import TransposedLinear
 
 #: The class that takes the place of each of torch's, whose own forward pass is one fused call.
 _OPEN: dict[type, type] = {
@@ -33,6 +34,8 @@ def open_modules(model: nn.Module) -> None:
             # A subclass keeps its own forward pass, and reaches the open one through `super`.
             module.__class__ = _OPEN[kind] if own is kind else _joined(own, _OPEN[kind])
             module.add_projections()  # type: ignore[operator]
+        if TransposedLinear.stands_for(module) and not parametrize.is_parametrized(module):
+            TransposedLinear.take_over(module)
         if isinstance(module, nn.TransformerEncoder):
             module.use_nested_tensor = False
         if isinstance(module, nn.TransformerEncoderLayer):

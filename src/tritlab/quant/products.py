@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tritlab.quant.quantizer import Term
+from tritlab.quant.transposed import TransposedLinear
 
 # Sums are made through `aten`, so that a subclass that watches for torch's functions does not see its children's.
 _ATEN = torch.ops.aten
@@ -146,6 +147,8 @@ def own_call(
     if function is not FUNCTIONS[kind][0]:
         return None
     call = FUNCTIONS[kind][1](*args, **kwargs)
+    if isinstance(layer, TransposedLinear):
+        return call[0], layer.weight, *call[2:]
     return call if call[1].shape == _weight_shape(layer) else None
 
 

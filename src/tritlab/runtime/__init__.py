@@ -1,5 +1,6 @@
 """`Program`: the face of the C core."""
 
-from tritlab.runtime.program import Program, backends, engine_of, graph_of, load
+from tritlab.runtime.program import Program, backends, check_traced, engine_of, graph_of, load
+from tritlab.runtime.session import Session
 
-__all__ = ["Program", "backends", "engine_of", "graph_of", "load"]
+__all__ = ["Program", "Session", "backends", "check_traced", "engine_of", "graph_of", "load"]

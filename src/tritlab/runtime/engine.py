@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tritlab.cores import available_threads
 from tritlab.errors import InputError
 from tritlab.ir import reference, sides
 from tritlab.ir.graph import Graph
@@ -37,6 +38,11 @@ class Facts(NamedTuple):
     tabled: int
 
 
+def unavailable(backend: object) -> InputError:
+    """Return the error for a name that is none of `BACKENDS`."""
+    return InputError(f"the backend {backend!r} is not available here. Choose from: {', '.join(BACKENDS)}.")
+
+
 def kernel_table(backend: str) -> list[str]:
     """Return the names of a backend's kernels for layers."""
     return _core.kernel_table(backend)
@@ -50,10 +56,10 @@ def core_file() -> str:
 class Engine:
     """A graph, its plan, and that plan's packed weights for the backends that have been asked for."""
 
-    def __init__(self, graph: Graph, takes_any: bool = False) -> None:
-        """Unless it `takes_any`, C refuses NaN and infinity in an input."""
+    def __init__(self, graph: Graph, takes_any: bool = False, context: int = 0) -> None:
+        """Unless it `takes_any`, C refuses NaN and infinity in an input. With a `context`, it only runs blocks."""
         self.graph = graph
-        self.plan = replace(host_plan(graph), takes_any=takes_any)
+        self.plan = replace(host_plan(graph, context), takes_any=takes_any)
         self._sequence = graph.sequences[0] if graph.lengths else None
         self._outputs = [(graph.types[y.value].shape[1:], np.dtype(y.dtype)) for y in graph.outputs]
         ports = *graph.inputs, *(y.value for y in graph.outputs)
@@ -81,11 +87,22 @@ class Engine:
             self._fill([x], [output], threads, backend)
         return output
 
+    def run_block(
+        self, arrays: Sequence[np.ndarray], threads: int, backend: str | None, pages: np.ndarray, past: int
+    ) -> np.ndarray:
+        """Return a decoder's output for one block. `pages` holds the addresses of its cache, which must have room."""
+        [output], length = self._empty_outputs(arrays), self._length(arrays)
+        if not _core.run(self._prepare(backend), (*arrays, output), 1, length, threads, pages.ctypes.data, past):
+            raise InputError("the program cannot run on these tokens: an index lies outside its table.")
+        return output
+
     def time_steps(self, arrays: Sequence[np.ndarray], threads: int, backend: str | None = None) -> np.ndarray:
         """Run contiguous batches once, and return the seconds that each step took."""
         count, seconds = len(arrays[0]), np.zeros(len(self.plan.steps))
         outputs = self._empty_outputs(arrays)
-        if not _core.run(self._prepare(backend), (*arrays, *outputs), count, self._length(arrays), threads, seconds):
+        if not _core.run(
+            self._prepare(backend), (*arrays, *outputs), count, self._length(arrays), threads, 0, 0, seconds
+        ):
             raise InputError("the program cannot be timed on these inputs: a value is out of range.")
         return seconds
 
@@ -121,6 +138,8 @@ class Engine:
     def _prepare(self, backend: str | None) -> _core.Prepared:
         if backend not in self._prepared:
             if backend is None or backend not in BACKENDS[1:]:
-                raise InputError(f"the backend {backend!r} is not available here. Choose from: {', '.join(BACKENDS)}.")
-            self._prepared[backend] = _core.prepare(self._encoded, self._sizes, len(self.graph.inputs), backend)
+                raise unavailable(backend)
+            self._prepared[backend] = _core.prepare(
+                self._encoded, self._sizes, len(self.graph.inputs), backend, available_threads()
+            )
         return self._prepared[backend]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,9 +13,12 @@ from tritlab.cores import available_threads
 from tritlab.errors import InputError, OutOfMemoryError, memory_errors
 from tritlab.ir import file
 from tritlab.ir.graph import Graph
+from tritlab.ir.types import InvalidGraphError
 from tritlab.runtime import inputs
+from tritlab.runtime.decoding import Decoding
 from tritlab.runtime.engine import BACKENDS, Engine
 from tritlab.runtime.float_mode import default_float_mode
+from tritlab.runtime.session import MAX_TOKENS, Prompt, Session, all_logits
 
 _MAX_THREADS = 256  # TL_MAX_THREADS
 
@@ -27,7 +32,10 @@ def backends() -> list[str]:
 def load(path: store.StrPath) -> Program:
     """Read a `.trit` file."""
     with file.graph_errors(path), memory_errors(f"{path} is too large a program for this machine."):
-        return Program(file.load(path))
+        program = Program(file.load(path))
+        if program._context:  # which nothing but sessions can run
+            program._decoding = Decoding(program._graph)
+        return program
 
 
 class Program:
@@ -36,26 +44,44 @@ class Program:
     @default_float_mode()
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._engine = Engine(graph)
+        self._context = graph.language.context if graph.language else None
+        if not graph.language:  # whose weights are packed only for the way in which it is used
+            self._engine = Engine(graph)
         self._threads = available_threads()
         # The shape of a lone float input, for which `run` has a short way.
         self._plain_shape = graph.input_shape if graph.is_flat else None
         self._batch_axes = [y.batch_axis for y in graph.outputs]
 
+    @cached_property
+    @default_float_mode()
+    def _engine(self) -> Engine:
+        with file.graph_errors("this language model"):
+            return Engine(self._graph)
+
+    @cached_property
+    @default_float_mode()
+    def _decoding(self) -> Decoding:
+        try:
+            with memory_errors("This model is too large for this machine."):
+                return Decoding(self._graph)
+        except InvalidGraphError as error:
+            raise InputError(f"this program cannot take its tokens one by one: {error}.") from error
+
     @property
     def input_shape(self) -> tuple[int, ...]:
         """The shape of one input, without the batch. Of several inputs, it is the first one's, at `max_length`."""
-        return tuple(map(int, self._graph.input_shape))
+        return (self._context,) if self._context else tuple(map(int, self._graph.input_shape))
 
     @property
     def output_shape(self) -> tuple[int, ...]:
         """The shape of one output, without the batch. Of several outputs, it is the first one's, at `max_length`."""
-        return tuple(map(int, self._graph.output_shape))
+        shape = tuple(map(int, self._graph.output_shape))
+        return (self._context, *shape[1:]) if self._context else shape
 
     @property
     def max_length(self) -> int | None:
         """The longest sequence that it takes, or None if its inputs have fixed shapes."""
-        return self._graph.lengths[1] if self._graph.lengths else None
+        return self._context or (self._graph.lengths[1] if self._graph.lengths else None)
 
     @property
     def classes(self) -> list[str] | None:
@@ -85,11 +111,36 @@ class Program:
         try:
             if type(x) is np.ndarray and x.shape[1:] == self._plain_shape and x.dtype.kind in "buif" and x.ndim:
                 return self._engine.run_flat(x, threads, backend)
+            if self._context:
+                return all_logits(self.session(threads=threads, backend=backend), x)
             outputs = self._engine.run(inputs.checked(self._graph, x), threads, backend)
         except MemoryError as error:  # a context manager would show in the time of a small program
             raise OutOfMemoryError("there is not enough memory. Run fewer inputs, or on fewer threads.") from error
         outputs = [np.moveaxis(y, 0, axis) if axis else y for y, axis in zip(outputs, self._batch_axes, strict=True)]
         return outputs[0] if len(outputs) == 1 else self._graph.output_structure.build(iter(outputs))
+
+    def session(self, *, threads: int | None = None, backend: str | None = None) -> Session:
+        """Return an empty session of a causal language model, which keeps the keys and values of what it is fed.
+
+        Args:
+            threads: As for `run`.
+            backend: As for `run`.
+        """
+        return Session(self._decoding, self._threads if threads is None else _checked_threads(threads), backend)
+
+    def generate(
+        self,
+        prompt: Prompt,
+        *,
+        max_tokens: int = MAX_TOKENS,
+        temperature: float = 0.0,
+        top_p: float = 1.0,
+        seed: int | None = None,
+        threads: int | None = None,
+    ) -> Iterator[Any]:
+        """Yield what a language model writes after a prompt, piece by piece. It is `Session.generate` in a new session."""
+        session = self.session(threads=threads)
+        return session.generate(prompt, max_tokens=max_tokens, temperature=temperature, top_p=top_p, seed=seed)
 
     @default_float_mode()
     def save(self, path: store.StrPath) -> None:
@@ -120,6 +171,7 @@ class Program:
             activations: For QONNX, "thresholds" writes them exactly, as FINN reads them. "quant" writes the whole
                 network in fixed point with `Quant` nodes, as hls4ml reads it.
         """
+        check_traced(self, "export")
         export.write(
             self._graph, path, to, int2=int2, name=name, input_type=input_type, host=host, activations=activations
         )
@@ -136,6 +188,10 @@ class Program:
     def __repr__(self) -> str:
         graph = self._graph
         sides = graph.inputs, [output.value for output in graph.outputs]
+        if self._context:
+            return (
+                f"<tritlab.Program, a language model of {graph.weight_count:,} weights, for {self._context:,} tokens>"
+            )
         shapes = " -> ".join(", ".join(str(graph.types[value].shape[1:]) for value in side) for side in sides)
         return f"<tritlab.Program {shapes}, {self._graph.weight_count:,} weights, {'' if self.exact else 'not '}exact>"
 
@@ -143,6 +199,12 @@ class Program:
 def graph_of(program: Program) -> Graph:
     """Return a program's graph, for tritlab's other packages. It is no part of the public interface."""
     return program._graph
+
+
+def check_traced(program: Program, action: str) -> None:
+    """Refuse a converted language model, whose graph is only a part of what a session does."""
+    if program._context:
+        raise InputError(f"cannot {action} a converted language model. It runs by tritlab generate, and in Python.")
 
 
 def engine_of(program: Program) -> Engine:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from tritlab.errors import Error
-from tritlab.ir.types import TensorType
+from tritlab.ir.types import OutOfRangeError, TensorType
 
 T = TypeVar("T")
 
@@ -54,6 +54,13 @@ def handler(table: Mapping[type[Op], T], op: Op, consumer: str) -> T:
     if type(op) not in table:
         raise UnknownOperationError(f"{consumer} does not know the operation {type(op).__name__}.")
     return table[type(op)]
+
+
+def check_rows(indices: np.ndarray, rows: int) -> None:
+    """Stop a run at an index that names no row of a table."""
+    outside = indices[(indices < 0) | (indices >= rows)]
+    if outside.size:
+        raise OutOfRangeError(f"the index {outside[0]} lies outside its table, which has the rows 0 to {rows - 1}")
 
 
 def by_channel(values: np.ndarray, x: np.ndarray) -> np.ndarray:

@@ -5,12 +5,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tritlab.ir.ops.base import Op, by_channel
+from tritlab.ir.ops.base import Op, by_channel, check_rows
 from tritlab.ir.types import (
     EXACT_INTEGERS,
     MAX_SUM,
     Levels,
-    OutOfRangeError,
     TensorType,
     check,
     check_array,
@@ -124,10 +123,7 @@ class Embedding(Weighted):
         return TensorType((*indices.shape, self.weights.shape[1]), "float32", indices.constant)
 
     def apply(self, indices: np.ndarray) -> np.ndarray:
-        rows = self.weights.shape[0]
-        outside = indices[(indices < 0) | (indices >= rows)]
-        if outside.size:
-            raise OutOfRangeError(f"the index {outside[0]} lies outside its table, which has the rows 0 to {rows - 1}")
+        check_rows(indices, self.weights.shape[0])
         return self.weights.unpack()[indices].astype(np.float32, copy=False)
 
 

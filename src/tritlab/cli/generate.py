@@ -1,0 +1,108 @@
+"""`tritlab generate` and `tritlab chat`."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
+from typing import Annotated
+
+import typer
+
+from tritlab.cli.options import BackendOption, ModelArgument, ThreadsOption, grouped
+from tritlab.errors import ContextFullError, InputError
+
+_CLEAR, _QUIT = "/clear", ("/exit", "/quit")
+
+
+@dataclass(frozen=True)
+class SamplingOptions:
+    """The keywords of `Session.generate`."""
+
+    max_tokens: Annotated[int, typer.Option(min=0, help="The most tokens to write.")] = 256
+    temperature: Annotated[float, typer.Option(min=0, help="0 takes the likeliest token each time.")] = 0.0
+    top_p: Annotated[float, typer.Option(help="Draw among the likeliest tokens with this much probability.")] = 1.0
+    seed: Annotated[int | None, typer.Option(min=0, help="Makes the draws repeat.")] = None
+
+
+@grouped
+def generate(
+    model: ModelArgument,
+    prompt: Annotated[str, typer.Argument(metavar="PROMPT", help="The text to go on from, or - for standard input.")],
+    ids: Annotated[
+        bool, typer.Option("--ids", help="Read and print token ids, as a model without a tokenizer does.")
+    ] = False,
+    threads: ThreadsOption = None,
+    backend: BackendOption = None,
+    *,
+    sampling: SamplingOptions,
+) -> None:
+    """Print what a language model writes after a prompt, as it comes."""
+    from tritlab.runtime import graph_of, load
+
+    program = load(model)
+    session, preprocessing = program.session(threads=threads, backend=backend), graph_of(program).preprocessing
+    text = sys.stdin.read() if prompt == "-" else prompt
+    if preprocessing and preprocessing.tokenizer and not ids:
+        _print(session.generate(text, **asdict(sampling)), [])
+        return
+    words = text.replace(",", " ").strip("[] \n").split()
+    if not all(word.isdecimal() for word in words):
+        cause = "with --ids" if ids else f"{model} has no tokenizer, so"
+        raise InputError(f'{cause} the prompt must be token ids, such as "1 15 42".')
+    tokens = session.generate(list(map(int, words)), **asdict(sampling))
+    _print((f" {token}" if place else str(token) for place, token in enumerate(tokens)), [])
+
+
+@grouped
+def chat(
+    model: ModelArgument,
+    system: Annotated[str | None, typer.Option(help="A first message that tells the model how to answer.")] = None,
+    threads: ThreadsOption = None,
+    backend: BackendOption = None,
+    *,
+    sampling: SamplingOptions,
+) -> None:
+    """Talk with a language model, a line at a time. /clear starts again, and /exit or Ctrl-D ends."""
+    from tritlab.runtime import graph_of, load
+    from tritlab.runtime.sampling import Sampler
+
+    Sampler(sampling.temperature, sampling.top_p, sampling.seed)  # which refuses bad settings before the first turn
+    program = load(model)
+    session, graph = program.session(threads=threads, backend=backend), graph_of(program)
+    if not (graph.preprocessing and graph.preprocessing.tokenizer and graph.language and graph.language.template):
+        raise InputError(f"{model} has no chat template, or no tokenizer. Use tritlab generate.")
+    opening = [{"role": "system", "content": system}] if system else []
+    messages = opening
+    for line in _lines():
+        if line == _CLEAR:
+            messages = opening
+            continue
+        asked, answer = [*messages, {"role": "user", "content": line}], list[str]()
+        try:
+            _print(session.generate(asked, **asdict(sampling)), answer)
+        except ContextFullError as error:
+            typer.echo(f"error: {error} Type {_CLEAR} to do so.", err=True)
+        except KeyboardInterrupt:  # which ends only this answer
+            pass
+        if answer:
+            messages = [*asked, {"role": "assistant", "content": "".join(answer)}]
+
+
+def _lines() -> Iterator[str]:
+    while True:
+        try:
+            line = input("> " if sys.stdin.isatty() else "").strip()
+        except EOFError:
+            return
+        if line in _QUIT:
+            return
+        if line:
+            yield line
+
+
+def _print(pieces: Iterable[str], printed: list[str]) -> None:
+    try:
+        for piece in pieces:
+            printed.append(piece)
+            print(piece, end="", flush=True)
+    finally:
+        print(flush=True)
