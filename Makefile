@@ -9,7 +9,7 @@ FUZZ_SECONDS ?= 60
 CORE_FILES := $(shell find csrc -name '*.[ch]' -not -path 'csrc/device/*')
 C_FILES := $(shell find csrc tests examples benchmarks -name '*.[ch]' -o -name '*.cpp')
 
-.PHONY: demo test test-native test-install test-hub test-peers test-docs sweep fuzz lint format setup
+.PHONY: demo test test-native test-install test-hub test-peers test-llama-cpp test-docs sweep fuzz lint format setup
 
 demo: .venv/built
 	$(BIN)/tritlab train digits
@@ -33,6 +33,11 @@ test-hub: .venv-hub/built
 # hls4ml's C simulation, and training under accelerate and Lightning. It needs g++, and .ci/run leaves it out.
 test-peers: setup .venv/peers
 	$(PARALLEL) -m peers tests/peers
+
+# Converted GGUF files against llama.cpp, which pip builds for this processor. It needs g++, and .ci/run leaves it out.
+test-llama-cpp: setup
+	@$(PIP) llama-cpp-python
+	$(BIN)/pytest -m llama_cpp tests/peers/test_llama_cpp.py
 
 # The smallest model of every family of torchvision and timm. It takes hours.
 sweep: .venv-hub/built

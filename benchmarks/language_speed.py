@@ -149,10 +149,8 @@ def compare(path: Path, rounds: int, backend: str | None) -> None:
         for threads in 1, 2:
             results = [run(threads, *job) for _ in range(rounds)]
             ours, *peers = (max(rates[name] for rates, _ in results) for name in ENGINES)
-            print(
-                f"| {title} | {threads} | {ours:.1f} | {max(peers):.1f} | {ours / max(peers):.2f}× | {results[0][1]:.4f} |",
-                flush=True,
-            )
+            figures = f"{ours:.1f} | {max(peers):.1f} | {ours / max(peers):.2f}× | {results[0][1]:.4f}"
+            print(f"| {title} | {threads} | {figures} |", flush=True)
     ours, *peers = (peaks[name] / 1e6 for name in ENGINES)
     print(f"| peak memory, MB | | {ours:.0f} | {min(peers):.0f} | {ours / min(peers):.2f} | |")
     for pipe in pipes.values():

@@ -6,10 +6,10 @@ format `version`, a `body`, and a SHA-256 over all of those and every tensor. No
 
 import hashlib
 import json
-import mmap
 import os
 import secrets
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -20,6 +20,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from tritlab import mapping
 from tritlab.errors import FileError
 
 StrPath = str | os.PathLike[str]
@@ -30,8 +31,7 @@ STATE_DICT, _STATE_DICT_VERSION = "state_dict", 1
 _KEY = "tritlab"
 _MAX_DEPTH = 32  # of the JSON
 _MAX_HEADER_BYTES = 10**8  # safetensors' own limit
-_LEAST_MAPPED_FILE, _LEAST_MAPPED = 2**24, 2**16  # bytes
-_TYPES = {"U8": "u1", "BOOL": "?", "U16": "<u2", "I16": "<i2", "I32": "<i4", "F32": "<f4"}
+_LEAST_MAPPED_FILE, _HASHED_AT_ONCE = 2**24, 2**24  # bytes
 
 _held_back: ContextVar[dict[StrPath, bytes] | None] = ContextVar("held_back", default=None)
 
@@ -144,16 +144,29 @@ def save(path: StrPath, kind: str, version: int, body: Mapping[str, Any], tensor
     write_atomic(path, dumps(kind, version, body, tensors))
 
 
-def load(path: StrPath, kind: str, newest: int, maps: Callable[[Any], bool] = lambda _: False) -> Contents:
-    """Read a container of this `kind`, in any format version up to `newest`. Its body tells if it `maps`."""
+def load(path: StrPath, kind: str, newest: int) -> Contents:
+    """Read a container of this `kind`, in any format version up to `newest`."""
+    with opened(path, kind, newest, maps=lambda _: False) as contents:
+        return contents
+
+
+@contextmanager
+def opened(path: StrPath, kind: str, newest: int, maps: Callable[[Any], bool]) -> Iterator[Contents]:
+    """Read a container, and map it if it is large and `maps` says so of its body.
+
+    A mapped one's checksum is worked out during the block. If it is wrong, that error takes the place of the block's.
+    """
     with file_errors("read", path), open(path, "rb") as file:
         start = file.read(4096)
     try:
         with safetensors.safe_open(path, framework="numpy") as container:
-            header = _header(path, container.metadata(), kind, newest)
-            names = container.keys()
+            header, names = _header(path, container.metadata(), kind, newest), container.keys()
+            is_large = isinstance(header.get("body"), dict) and os.path.getsize(path) >= _LEAST_MAPPED_FILE
+            is_mapped = is_large and maps(header["body"])
             tensors = (
-                _mapped(path) if maps(header.get("body")) else {name: container.get_tensor(name) for name in names}
+                mapping.tensors_of(path, raw_header(path))
+                if is_mapped
+                else {name: container.get_tensor(name) for name in names}
             )
     except (
         safetensors.SafetensorError,
@@ -167,37 +180,23 @@ def load(path: StrPath, kind: str, newest: int, maps: Callable[[Any], bool] = la
         if _KEY.encode() in start:
             raise FileError(f"{path} is damaged or cut short ({error}).") from error
         raise FileError(f"{path} is not a tritlab {kind}, or is damaged or cut short at its start.") from error
-    if header.pop("sha256", None) != _digest(header, tensors) or not isinstance(header.get("body"), dict):
-        raise FileError(f"{path} is damaged: its contents do not match their checksum.")
-    for mapping in {_mapping_of(tensor) for tensor in tensors.values()}:
-        if mapping is not None:
-            mapping.madvise(mmap.MADV_DONTNEED)  # the checksum has read it all
-    return Contents(header["version"], header["body"], tensors)
 
+    def verify() -> None:
+        if header.pop("sha256", None) != _digest(header, tensors) or not isinstance(header.get("body"), dict):
+            raise FileError(f"{path} is damaged: its contents do not match their checksum.")
 
-def _mapped(path: StrPath) -> dict[str, np.ndarray]:
-    """Return the tensors of a file that safetensors has validated. Its own reader copies them. Small ones are copied."""
-    header, tensors = raw_header(path), {}
-    with open(path, "rb") as file:
-        mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    data = np.frombuffer(mapping, np.uint8, offset=8 + int.from_bytes(mapping[:8], "little"))
-    for name in header.keys() - {"__metadata__"}:
-        first, end = header[name]["data_offsets"]
-        tensor = data[first:end].view(_TYPES[header[name]["dtype"]]).reshape(header[name]["shape"])
-        tensors[name] = tensor if len(mapping) >= _LEAST_MAPPED_FILE and end - first >= _LEAST_MAPPED else tensor.copy()
-    return tensors
-
-
-def _mapping_of(array: Any) -> mmap.mmap | None:
-    while isinstance(array, np.ndarray | memoryview):
-        array = array.base if isinstance(array, np.ndarray) else array.obj
-    return array if isinstance(array, mmap.mmap) else None
-
-
-def is_mapped(array: np.ndarray) -> bool:
-    """Tell whether an array lies in a file that is mapped for reading."""
-    mapping = _mapping_of(array)
-    return mapping is not None and memoryview(mapping).readonly
+    if not is_mapped:
+        verify()
+        yield Contents(header["version"], header["body"], tensors)
+        return
+    with ThreadPoolExecutor(1) as pool:
+        verified = pool.submit(verify)
+        try:
+            yield Contents(header["version"], header["body"], tensors)
+        finally:
+            verified.result()
+    for tensor in tensors.values():
+        mapping.drop(tensor)
 
 
 def raw_header(path: StrPath) -> dict[str, Any]:
@@ -268,5 +267,8 @@ def _digest(header: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> str
     layout = [[name, tensors[name].dtype.str, tensors[name].shape] for name in names]
     digest = hashlib.sha256(json.dumps([header, layout], sort_keys=True, separators=(",", ":")).encode())
     for name in names:
-        digest.update(tensors[name].reshape(-1).view(np.uint8).data)
+        data = tensors[name].reshape(-1).view(np.uint8)
+        for start in range(0, len(data), _HASHED_AT_ONCE):
+            digest.update((part := data[start : start + _HASHED_AT_ONCE]).data)
+            mapping.drop(part)
     return digest.hexdigest()

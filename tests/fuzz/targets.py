@@ -8,6 +8,7 @@ import io
 import json
 import struct
 import tarfile
+import tempfile
 import warnings
 from pathlib import Path
 
@@ -15,7 +16,7 @@ import numpy as np
 
 import tritlab
 from fuzz.edits import Script, edit_bytes, edit_cells, edit_container
-from support import branching, graphs, sequences
+from support import branching, decoders, graphs, sequences
 from tritlab import store
 from tritlab.data import arrays, cifar
 from tritlab.ir import file
@@ -88,6 +89,37 @@ def program(script, folder):
 def _is_near(op):
     """The reference builds a window's padding, and visits every tap."""
     return not hasattr(op, "window") or max(*op.window.padding, *op.window.size) < 100
+
+
+@functools.cache
+def _decoder(seed):
+    contents = file.encode(decoders.decoder_case(seed)[0])
+    return store.Contents(contents.version, json.loads(json.dumps(contents.body)), contents.tensors)
+
+
+@target
+def language_model(script, folder):
+    loaded = tritlab.load(_forged(script, _decoder(script.below(8)), "program", folder / "model.trit"))
+    if max(kind.size for kind in graph_of(loaded).types) < 2**20:
+        sessions = (loaded.session(backend=name) for name in tritlab.backends()[1:])
+        first, *others = ([session.feed([1, 2, 0] * 23), session.feed([1])] for session in sessions)
+        for other in others:
+            np.testing.assert_array_equal(other, first)
+
+
+@functools.cache
+def _gguf():
+    from support import language
+
+    model = language.unpacked(**language.SIZES | {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1})
+    with tempfile.TemporaryDirectory() as folder:
+        return language.save_gguf(Path(folder, "m.gguf"), model, "F16", "Q4_0").read_bytes()
+
+
+@target
+def gguf(script, folder):
+    (folder / "m.gguf").write_bytes(edit_bytes(script, _gguf()[:1400]) + _gguf()[1400:])
+    tritlab.convert(folder / "m.gguf", max_length=16).session().feed([1, 2])
 
 
 @target

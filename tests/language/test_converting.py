@@ -165,7 +165,7 @@ def test_what_is_not_known_of_a_gguf_is_refused_by_name(tmp_path, options, messa
 
 def test_float_models_and_damaged_files(tmp_path, folder):
     language.float_model(**SMALL).save_pretrained(tmp_path / "float")
-    with pytest.raises(tritlab.Error, match="not ternary. For a float model, use tritlab compress"):
+    with pytest.raises(tritlab.Error, match=r"not ternary\. For a float model, use tritlab compress"):
         tritlab.convert(tmp_path / "float")
     path = language.save_gguf(tmp_path / "m.gguf", language.unpacked(**IN_BLOCKS))
     whole = path.read_bytes()
@@ -224,9 +224,10 @@ def test_a_sentencepiece_vocabulary_joins_by_score(tmp_path):
 def test_the_commands_import_no_torch(folder, cli):
     language.tokenizer().save_pretrained(folder)
     out = folder / "lm.trit"
+    commands = [["convert", str(folder), "--out", str(out)], ["generate", str(out), "the"], ["chat", str(out)]]
     script = (
         "import sys\nfrom tritlab.cli import main\n"
-        f"for arguments in {[['convert', str(folder), '--out', str(out)], ['generate', str(out), 'the'], ['chat', str(out)]]}:\n"
+        f"for arguments in {commands}:\n"
         "    try: main(arguments + ['--max-tokens', '9'] * (arguments[0] != 'convert'))\n"
         "    except SystemExit as stop: assert not stop.code\n"
         "assert 'torch' not in sys.modules"

@@ -1,7 +1,9 @@
 """Writing text: tokenizers, chat templates, stop tokens and sampling."""
 
 import io
+import runpy
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -150,3 +152,13 @@ def test_compressing_a_causal_model_gives_a_program_that_chats(kind, settings, t
     assert next(program.generate(CHAT))
     weights = {node.op.weights for node in graph_of(program).nodes if hasattr(node.op, "weights")}
     assert [each.shape for each in weights].count((300, 72)) == 1
+
+
+def test_the_example_trains_and_writes(tmp_path, monkeypatch, capsys):
+    words = np.random.default_rng(0).choice(["to", "be", "or", "not", "that", "is"], 4000)
+    (tmp_path / "text.txt").write_text(" ".join(words))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.argv", ["train.py", "text.txt", "--steps", "3"])
+    runpy.run_path(str(Path(__file__).parents[2] / "examples/language/train.py"), run_name="__main__")
+    assert "ternary: perplexity" in capsys.readouterr().out
+    assert len(list(tritlab.load("lm.trit").generate([5], max_tokens=9))) == 9

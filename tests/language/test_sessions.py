@@ -9,11 +9,11 @@ from torch import nn
 from torch.nn import functional
 
 import tritlab
-from support import language
+from support import decoders, language
 from support.language import IDS, SMALL
 from support.models import Call
-from tritlab import store
-from tritlab.ir import ops
+from tritlab import mapping, store
+from tritlab.ir import ops, reference
 from tritlab.ir.builder import Builder, apply
 from tritlab.ir.types import Levels
 from tritlab.ir.weights import Weights
@@ -128,35 +128,39 @@ def test_a_call_that_fails_leaves_the_session_usable(program):
 def test_a_saved_program_is_mapped_and_gives_the_same_bits(program, tmp_path, monkeypatch):
     program.save(tmp_path / "lm.trit")
     monkeypatch.setattr(store, "_LEAST_MAPPED_FILE", 0)
-    monkeypatch.setattr(store, "_LEAST_MAPPED", 100)
+    monkeypatch.setattr(mapping, "_LEAST_MAPPED", 100)
     loaded = tritlab.load(tmp_path / "lm.trit")
-    assert store.is_mapped(next(n.op.weights.data for n in graph_of(loaded).nodes if isinstance(n.op, ops.Dense)))
+    assert mapping.is_mapped(next(n.op.weights.data for n in graph_of(loaded).nodes if isinstance(n.op, ops.Dense)))
     assert len({n.op.table for n in graph_of(loaded).nodes if type(n.op) in ops.TABLES}) == 1
     loaded.save(tmp_path / "lm.trit")
     for each in loaded, pickle.loads(pickle.dumps(loaded)):
         same_bits(each.session(backend="scalar").feed(IDS), program.session().feed(IDS))
     assert loaded.max_length == 200
+    for place in range(-1, -20_000, -1999):
+        data = bytearray((tmp_path / "lm.trit").read_bytes())
+        data[place] ^= 0xFF
+        (tmp_path / "damaged.trit").write_bytes(data)
+        with pytest.raises(tritlab.Error, match="do not match their checksum"):
+            tritlab.load(tmp_path / "damaged.trit")
 
 
-@pytest.mark.parametrize(("bits", "block"), [(2, 256), (3, 16), (4, 32), (5, 32), (6, 16), (8, 64), (8, 256)])
+@pytest.mark.parametrize(("bits", "block"), decoders.TABLES)
 def test_tables_on_every_backend(bits, block):
-    random, builder = np.random.default_rng(bits), Builder()
-    codes, scales = random.integers(2**bits, size=(37, 505), dtype=np.uint8), random.normal(size=(2, 37, 512 // block))
-    codes[0] = 2**bits - 1  # with a token of equal values, the largest sum
-    table = ops.Table.pack(codes, bits, bits % 3, scales[0], scales[1] if bits % 2 else None)
-    weights = (codes.astype(float) - table.zero) * scales[0].repeat(block, 1)[:, :505] + bits % 2 * scales[1].repeat(
-        block, 1
-    )[:, :505]
-    x = random.normal(size=(3, 4, 505)).astype(np.float32)
-    x[0, 0], x[0, 1] = -7, 0
-    rows = tritlab.Program(builder.graph(apply(ops.TableRows(table), builder.input((5,), "int32"))))
-    builder = Builder()
-    product = tritlab.Program(builder.graph(apply(ops.TableProduct(table), builder.input((4, 505)))))
-    for each, given, truth in (rows, IDS[:10].reshape(2, 5) % 37, None), (product, x, x @ weights.T):
-        expected = each.run(given, backend="reference")
-        assert language.error(expected, weights[given] if truth is None else truth) < 2e-4
+    for graph, given, truth in decoders.table_cases(bits, block):
+        program = tritlab.Program(graph)
+        expected = program.run(given, backend="reference")
+        assert language.error(expected, truth) < 2e-4
         for backend in tritlab.backends():
-            same_bits(each.run(given, backend=backend), expected)
+            same_bits(program.run(given, backend=backend), expected)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_decoders_give_the_bits_of_a_pass_without_a_cache(seed):
+    graph, inputs = decoders.decoder_case(seed)
+    for backend in tritlab.backends():
+        session = tritlab.Program(graph).session(backend=backend)
+        logits = [session.feed(part) for part in np.split(inputs[0][0], [1, 8, 9, 70])]
+        same_bits(np.stack(logits), reference.run(graph, *inputs)[0][0, [0, 7, 8, 69, 89]])
 
 
 @pytest.mark.parametrize("sign", [-1, 1])

@@ -82,6 +82,25 @@ static void run_on_host(const tl_plan *plan, const tl_backend *backend, const tl
     tl_program_destroy(program);
 }
 
+/* A decoder's tokens in blocks of several sizes. Every port has a row of its `bytes` for each token. */
+static void run_in_blocks(const tl_plan *plan, const tl_backend *backend, tl_call call, int count, const size_t *bytes,
+                          size_t page_bytes) {
+    static const int sizes[] = {1, 6, 1, 70, 2};
+    const tl_port *whole = call.ports;
+    const int total = call.length;
+    tl_port ports[MAX_PORTS];
+    uint8_t **pages = own(sizeof *pages * (size_t)tl_divide_up(total, TL_PAGE_TOKENS), 0);
+    for (int i = 0; i * TL_PAGE_TOKENS < total; i++) pages[i] = own(page_bytes, 0xA5);
+    call.ports = ports;
+    call.pages = pages;
+    for (int turn = 0; call.past < total; turn++, call.past += call.length) {
+        call.length = tl_min(sizes[turn % 5], total - call.past);
+        for (int i = 0; i < count; i++)
+            ports[i] = (tl_port){(char *)whole[i].data + bytes[i] / (size_t)total * (size_t)call.past, whole[i].type};
+        run_on_host(plan, backend, &call);
+    }
+}
+
 /* All bits count, but those of a NaN. */
 static bool differs(const tl_port *port, const void *expected, size_t bytes) {
     if (port->type != TL_FLOAT32) return memcmp(port->data, expected, bytes) != 0;
@@ -106,6 +125,7 @@ int main(int count, char **arguments) {
         tl_port ports[MAX_PORTS];
         tl_call call = {.ports = ports, .count = (size_t)number(), .threads = 3};
         call.length = number();
+        const size_t page_bytes = (size_t)number();
         const int inputs = number(), end = inputs + number();
         const void *given[MAX_PORTS];
         size_t bytes[MAX_PORTS];
@@ -117,9 +137,13 @@ int main(int count, char **arguments) {
 
         const tl_backend *backend;
         for (int run = 0; (backend = tl_available_backend(run / 2)); run++) {
-            if (!is_chosen(backend, arguments + 2)) continue;
+            if (!is_chosen(backend, arguments + 2) || (page_bytes && run % 2 == 0)) continue;
             for (int i = inputs; i < end; i++) ports[i].data = own(bytes[i], 0xA5);
-            (run % 2 ? run_on_host : run_on_core)(plan, backend, &call);
+            if (page_bytes) {
+                run_in_blocks(plan, backend, call, end, bytes, page_bytes);
+            } else {
+                (run % 2 ? run_on_host : run_on_core)(plan, backend, &call);
+            }
             for (int i = inputs; i < end; i++) {
                 if (!differs(&ports[i], given[i], bytes[i])) continue;
                 fprintf(stderr, "case %d differs on %s (%s)\n", index, backend->name, run % 2 ? "host" : "core");

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import tritlab
-from support import blocks, branching, graphs, sequences
+from support import blocks, branching, decoders, graphs, sequences
 from tritlab.ir import reference
 from tritlab.ir.primitives import PRIMITIVES
 from tritlab.ir.types import Levels
@@ -58,9 +58,9 @@ class Record(NamedTuple):
     multiplies_bytes: bool
 
 
-def record(graph, inputs, outputs):
+def record(graph, inputs, outputs, context=0):
     """Return a case: the plan's pieces of memory, the pointers between them, and the arrays of its ports."""
-    planned = host_plan(graph)
+    planned = host_plan(graph, context)
     plan = binary.encode(planned)
     pieces = [plan, *plan.owned]
     sizes = [piece.nbytes if isinstance(piece, np.ndarray) else ctypes.sizeof(piece) for piece in pieces]
@@ -68,7 +68,7 @@ def record(graph, inputs, outputs):
     links = [(index, at, addresses.index(to)) for index, piece in enumerate(pieces) for at, to in pointers(piece)]
     length = inputs[graph.sequences[0]].shape[1] if graph.lengths else 0
     data = numbers(len(pieces)) + b"".join(map(block, map(ctypes.string_at, addresses, sizes)))
-    data += numbers(len(links), *np.ravel(links), len(inputs[0]), length, len(inputs), len(outputs))
+    data += numbers(len(links), *np.ravel(links), len(inputs[0]), length, planned.page_bytes, len(inputs), len(outputs))
     for array in *inputs, *outputs:
         data += numbers(Type[array.dtype.name.replace("bool", "uint8").upper()]) + block(array.tobytes())
     return Record(data, any(map(multiplies_bytes, planned.steps)))
@@ -99,6 +99,9 @@ def cases():
     for graph, inputs in *map(branching.branching_case, range(300)), *map(branching.primitive_case, PRIMITIVES):
         records.append(recorded(graph, *inputs))
     records += [recorded(graph, *inputs) for graph, inputs in map(sequences.sequence_case, range(120))]
+    records += [recorded(graph, x) for kind in decoders.TABLES for graph, x, _ in decoders.table_cases(*kind)]
+    for graph, inputs in map(decoders.decoder_case, range(8)):
+        records.append(record(graph, inputs, reference.run(graph, *inputs), context=128))
     return records
 
 

@@ -33,7 +33,8 @@ class Agreement:
         """Return the result in words."""
         found = f"its outputs are off by {self.error:.0%} of their spread"
         if self.divergence is not None:
-            found = f"it gives the original's next token for {self.same_class:.0%}, and its divergence is {self.divergence:.3f} nats a token"
+            lost = f"its divergence is {self.divergence:.3f} nats a token"
+            found = f"it gives the original's next token for {self.same_class:.0%}, and {lost}"
         elif self.same_class is not None:
             found = f"it gives the original's class for {self.same_class:.0%}, and {found}"
         found = f"On {self.inputs:,} held-out input{'s' * (self.inputs > 1)}, {found}."

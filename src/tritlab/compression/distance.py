@@ -28,7 +28,7 @@ def _views(outputs: Sequence[Tensor], are_scores: list[bool]) -> list[tuple[int,
 
 def divergence(ours: Tensor, theirs: Tensor) -> Tensor:
     """Return the mean Kullback-Leibler divergence of the softmaxes along the last axis."""
-    logs = (each.flatten(0, -2).log_softmax(1) for each in (ours, theirs))
+    logs = ours.flatten(0, -2).log_softmax(1), theirs.flatten(0, -2).log_softmax(1)
     return functional.kl_div(*logs, reduction="batchmean", log_target=True)
 
 

@@ -85,7 +85,7 @@ class _Model:
             )
             for turn in (np.cos, np.sin)
         )
-        self._cosines, self._sines = cosines, sines * constant(np.float32([[-1], [1]]))
+        self._cosines, self._sines = cosines, sines * constant([[-1.0], [1.0]])
 
     def normed(self, module: str, x: Value) -> _Tokens:
         self.builder.name = module

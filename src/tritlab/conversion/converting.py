@@ -29,7 +29,7 @@ def convert(
     """Return the program of a language model that is ternary already, with every trit and scale of its layers.
 
     Args:
-        checkpoint: A Llama or a BitNet: a GGUF file, a folder that transformers saved, or a name on the Hugging Face hub.
+        checkpoint: A Llama or a BitNet: a GGUF file, a folder that transformers saved, or a name on the hub.
         max_length: The most tokens in a session. The default is the model's own, up to 32,768.
         activation: The feed-forward layers' function, such as "relu2", in place of the checkpoint's.
         progress: Show a bar on standard error.

@@ -170,7 +170,7 @@ class GgufCheckpoint(Checkpoint):
         if kind == "I2_S" and size % _I2_S_BLOCK == 0:
             # Byte j of 32 holds the weights j, j + 32, j + 64 and j + 96, plus 1, from its highest bits down.
             data = self._bytes(name, 0, size // 4 + 4)
-            ranks = data[:-4].reshape(-1, 1, 32) >> np.uint8([[6], [4], [2], [0]]) & 3
+            ranks = data[:-4].reshape(-1, 1, 32) >> np.array([[6], [4], [2], [0]], np.uint8) & 3
             return Trits.with_scale(name, ranks.view(np.int8).reshape(shape) - 1, data[-4:].view("<f4"))
         if kind in ("TQ1_0", "TQ2_0"):
             blocks = self._blocks(name)

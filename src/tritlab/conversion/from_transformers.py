@@ -104,7 +104,7 @@ class TransformersCheckpoint(Checkpoint):
         norm = Norm(self.gains(f"{module}.rms_norm", inputs), how.rms_norm_eps) if how.use_rms_norm else None
         if how.quantization_mode == "online":
             latent = self._vector(name, (outputs, inputs)).reshape(outputs, inputs)
-            mean = np.float32(max(np.abs(latent).mean(dtype=np.float64), _LEAST_MEAN))
+            mean = max(float(np.abs(latent).mean(dtype=np.float64)), _LEAST_MEAN)
             return Linear(
                 Trits.with_scale(name, np.rint(latent * (1 / mean)).clip(-1, 1).astype(np.int8), mean), bias, norm
             )

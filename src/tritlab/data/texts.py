@@ -7,7 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tritlab.errors import FileError, InputError, require
+from tritlab.data import features
+from tritlab.data.folders import tab_cells
+from tritlab.errors import InputError
+from tritlab.tokenizing import parsed_tokenizer
 
 _USUAL_COLUMNS = ("text", "sentence")
 _NAME_WORDS = 2
@@ -15,8 +18,6 @@ _NAME_WORDS = 2
 
 def read_texts(path: Path, column: str | None, options: Mapping[str, Any]) -> list[str]:
     """Return the lines of a text file, or one column of a table: by default that with the most words."""
-    from tritlab.data import features
-    from tritlab.data.folders import tab_cells
     from tritlab.data.tables.formats import text_lines
 
     if ".tsv" in path.name.lower() and not (column or options.get("separator") or options.get("header_row")):
@@ -40,18 +41,6 @@ def _wordiest(columns: Sequence[Sequence[str]]) -> list[str]:
     """Return the texts of the column with the most words. Its first cell is its name, unless that reads like a text."""
     cells = max(columns, key=lambda column: sum(len(cell.split()) for cell in column), default=[""])
     return list(cells[len(cells[0].split()) <= _NAME_WORDS :])
-
-
-def parsed_tokenizer(definition: str) -> Any:
-    """Return the `tokenizers.Tokenizer` of a `tokenizer.json`. It neither pads nor cuts."""
-    tokenizers = require("tokenizers", "text")
-    try:
-        tokenizer = tokenizers.Tokenizer.from_str(definition)
-    except Exception as error:  # it raises nothing narrower
-        raise FileError(f"the stored tokenizer cannot be read ({error}).") from error
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
-    return tokenizer
 
 
 class Tokenizer:

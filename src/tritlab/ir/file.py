@@ -50,8 +50,16 @@ def bits_per_weight(levels: Levels) -> float:
 
 
 def load(path: store.StrPath) -> Graph:
-    """Read a graph's file. A language model's is mapped, so that it takes no memory beside its packed weights."""
-    return decode(store.load(path, KIND, VERSION, maps=lambda body: bool(body.get("language"))), str(path))
+    """Read a graph's file."""
+    with opened(path) as graph:
+        return graph
+
+
+@contextmanager
+def opened(path: store.StrPath) -> Iterator[Graph]:
+    """As `store.opened`. A language model's file is mapped, so that it takes no memory beside its packed weights."""
+    with store.opened(path, KIND, VERSION, maps=lambda body: bool(body.get("language"))) as contents:
+        yield decode(contents, str(path))
 
 
 def encode(graph: Graph) -> store.Contents:

@@ -18,6 +18,7 @@ from tritlab.ir.preprocessing import Preprocessing, packed_tokenizer
 from tritlab.ir.types import InvalidGraphError
 from tritlab.pretrained import Pretrained, from_transformers
 from tritlab.quant.example import Example, own_example, run_example
+from tritlab.tokenizing import parsed_tokenizer
 
 _BATCH = 32
 _PASSAGE, _EXAMPLE, _LEAST_PASSAGES, _MOST_CHARACTERS = 256, 19, 8, 2**23
@@ -73,7 +74,7 @@ def _passages(found: Pretrained, path: Path, options: InputOptions) -> Inputs:
     definition, longest = found.tokenizer.to_str(), options.max_length or found.max_length
     assert longest
     tokenizer, text = (
-        texts.parsed_tokenizer(definition),
+        parsed_tokenizer(definition),
         "\n".join(texts.read_texts(path, options.column, options.table)),
     )
     ids, opening = tokenizer.encode(text[:_MOST_CHARACTERS], add_special_tokens=False).ids, tokenizer.encode("").ids[:1]

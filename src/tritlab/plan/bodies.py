@@ -1,6 +1,7 @@
 """The step of each operation that is not pointwise, once its source and its result have their places."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -100,7 +101,7 @@ def embedding(op: ops.Embedding, x: View, y: View) -> Step:
 def table(op: ops.TableRows | ops.TableProduct, x: View, y: View) -> Step:
     own, looks_up = op.table, isinstance(op, ops.TableRows)
     tokens, (strips, blocks, _) = y.buffer.size // y.shape[-1], own.scales.shape
-    arrays = own.codes, own.scales, own.offsets, own.factors
+    arrays: Any = own.codes, own.scales, own.offsets, own.factors
     body = steps.TableStep(x.buffer, y.buffer, looks_up, tokens, *own.shape, own.bits, own.block, own.zero, *arrays)
     if looks_up:
         return Step(body, tokens, cost=2.0 * y.buffer.size)

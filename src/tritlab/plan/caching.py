@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from tritlab.ir.types import check
 from tritlab.plan.bodies import attention_scratch
 from tritlab.plan.steps import PAGE_TOKENS, AttentionStep, Caching, LayerStep, Step
 from tritlab.plan.target import HOST
@@ -28,4 +29,5 @@ def with_cache(steps: list[Step], context: int) -> tuple[list[Step], int]:
                 Step(writing, shared, step.scratch, cost=0.5 * body.keys * shared * sum(widths), name=step.name)
             )
         result.append(step)
+    check(page_bytes < 2**31, "its cache is past the limit of 32 MiB for each token")
     return result, page_bytes

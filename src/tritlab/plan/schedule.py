@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tritlab import store
+from tritlab import mapping
 from tritlab.ir import compounds, ops
 from tritlab.ir.expression import IDENTITY, Expression
 from tritlab.ir.graph import Graph, Node
@@ -30,7 +30,8 @@ def host_plan(graph: Graph, context: int = 0) -> Plan:
     output_bytes = sum(graph.types[y.value].size * np.dtype(y.dtype).itemsize for y in graph.outputs)
     _share_packings(steps)
     arena_bytes = Offset(memory.place(steps, HOST).size)
-    return Plan(steps, arena_bytes, Offset(int(output_bytes)), *graph.lengths or (), page_bytes=page_bytes)
+    shortest, longest = graph.lengths or (0, 0)
+    return Plan(steps, arena_bytes, Offset(int(output_bytes)), shortest, longest, page_bytes=page_bytes)
 
 
 def _share_packings(steps: list[Step]) -> None:
@@ -40,7 +41,7 @@ def _share_packings(steps: list[Step]) -> None:
         if isinstance(body, LayerStep) and isinstance(body.op, ops.Dense) and body.thresholds is None:
             x = body.input
             key = body.op.weights, x.levels.as_levels(), x.channels, x.height, x.width, body.window.window, body.maps
-            body.mapped = store.is_mapped(body.weights)
+            body.mapped = mapping.is_mapped(body.weights)
             body.repeats = index - first.setdefault(key, index)
 
 

@@ -31,10 +31,14 @@ def backends() -> list[str]:
 @default_float_mode()
 def load(path: store.StrPath) -> Program:
     """Read a `.trit` file."""
-    with file.graph_errors(path), memory_errors(f"{path} is too large a program for this machine."):
-        program = Program(file.load(path))
+    with (
+        file.graph_errors(path),
+        memory_errors(f"{path} is too large a program for this machine."),
+        file.opened(path) as graph,
+    ):
+        program = Program(graph)
         if program._context:  # which nothing but sessions can run
-            program._decoding = Decoding(program._graph)
+            program._decoding = Decoding(graph)
         return program
 
 
@@ -138,7 +142,7 @@ class Program:
         seed: int | None = None,
         threads: int | None = None,
     ) -> Iterator[Any]:
-        """Yield what a language model writes after a prompt, piece by piece. It is `Session.generate` in a new session."""
+        """Yield what a language model writes after a prompt, as `Session.generate` does in a new session."""
         session = self.session(threads=threads)
         return session.generate(prompt, max_tokens=max_tokens, temperature=temperature, top_p=top_p, seed=seed)
 

@@ -2,6 +2,7 @@
 
 import math
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 
@@ -11,14 +12,15 @@ from tritlab.errors import Error, InputError
 class Sampler:
     """With a temperature of 0, it takes the best token."""
 
-    def __init__(self, temperature: float, top_p: float, seed: int | None) -> None:
-        if not isinstance(temperature, Real) or not 0 <= temperature < math.inf:
+    def __init__(self, temperature: Any, top_p: Any, seed: Any) -> None:
+        if not isinstance(temperature, Real) or not 0 <= float(temperature) < math.inf:
             raise InputError(f"temperature must be a number, 0 or more, not {temperature!r}.")
-        if not isinstance(top_p, Real) or not 0 < top_p <= 1:
+        if not isinstance(top_p, Real) or not 0 < float(top_p) <= 1:
             raise InputError(f"top_p must be above 0, and 1 at most, not {top_p!r}.")
-        if seed is not None and (not isinstance(seed, Integral) or seed < 0):
+        if seed is not None and (not isinstance(seed, Integral) or int(seed) < 0):
             raise InputError(f"seed must be a whole number, 0 or more, not {seed!r}.")
-        self._temperature, self._top_p, self._random = float(temperature), float(top_p), np.random.default_rng(seed)
+        self._temperature, self._top_p = float(temperature), float(top_p)
+        self._random = np.random.default_rng(None if seed is None else int(seed))
 
     def __call__(self, logits: np.ndarray) -> int:
         best = int(logits.argmax())

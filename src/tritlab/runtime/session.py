@@ -23,7 +23,7 @@ _out_of_memory = memory_errors("Feed fewer tokens, or close other programs.")
 class Session:
     """From `Program.session`. It keeps the keys and values of the tokens so far, so each new one costs little.
 
-    Tokens give the same bits whether they are fed one by one or at once. A call that fails leaves the session as it was.
+    Tokens give the same bits whether they are fed one by one or at once. A `feed` that fails changes nothing.
     """
 
     def __init__(self, decoding: Decoding, threads: int, backend: str | None) -> None:

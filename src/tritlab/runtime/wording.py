@@ -7,9 +7,9 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, NoReturn
 
-from tritlab.data.texts import parsed_tokenizer
 from tritlab.errors import InputError, require
 from tritlab.ir.language import Language
+from tritlab.tokenizing import parsed_tokenizer
 
 _MAX_CHAT = 2**24  # characters
 _LEAD = 8  # tokens of the prompt, which decide whether the first new one begins with a space

@@ -27,9 +27,9 @@ def _planes(bits: int) -> list[tuple[int, int]]:
 class Table:
     """Weights ((code - zero) · scale + 16 · offset) · factor, with a scale and an offset for each `block` of a row.
 
-    Kernels read it where it lies, so it is stored in strips of 16 rows. For each round of 32 columns, a strip has `bits`
-    lines of 16 rows by two neighbouring columns. A number in a line holds several pairs of columns, from its lowest bits
-    up. Codes of 3, 5 or 6 bits have their low 2 or 4 bits in the first lines, and the rest in the others.
+    Kernels read it where it lies, so it is stored in strips of 16 rows. For each round of 32 columns, a strip has
+    `bits` lines of 16 rows by two neighbouring columns. A number in a line holds several pairs of columns, from its
+    lowest bits up. Codes of 3, 5 or 6 bits have their low 2 or 4 bits in the first lines, and the rest in the others.
     """
 
     shape: tuple[int, int]
@@ -52,7 +52,7 @@ class Table:
 
     @classmethod
     def pack(cls, codes: np.ndarray, bits: int, zero: int, scales: np.ndarray, offsets: np.ndarray | None) -> "Table":
-        """Store bytes of (rows, columns), and floats of (rows, blocks). A row's floats keep 16 bits of their largest."""
+        """Store bytes of (rows, columns), and floats of (rows, blocks). The floats are rounded to 16 bits."""
         rows, columns = codes.shape
         padded = np.pad(codes, [(0, -rows % STRIP), (0, -columns % ROUND)], constant_values=zero)
         pairs = padded.reshape(-1, STRIP, padded.shape[1] // ROUND, ROUND // 2, 2)
@@ -125,8 +125,8 @@ class TableRows(Op):
 class TableProduct(Op):
     """Each token's products with all rows of a table.
 
-    A token is rounded to integers of up to 16,383 on its own scale, with ties to even. Each block's exact sum is rounded
-    to float32, multiplied by its scale and added in turn, and after it the block's sum of inputs times any offset.
+    A token is rounded to integers of up to 16,383 on its own scale, with ties to even. Each block's exact sum is
+    rounded to float32, multiplied by its scale and added in turn, and then its sum of inputs times any offset.
     """
 
     table: Table
