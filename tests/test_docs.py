@@ -1,6 +1,7 @@
 """The manual says what the product does. `make test-docs` runs its examples, on small stand-ins for users' files."""
 
 import glob
+import io
 import os
 import re
 import shlex
@@ -78,6 +79,7 @@ def test_the_examples_run(page, stocked, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(stocked, tmp_path / "work"))
     monkeypatch.syspath_prepend(Path.cwd())
     monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
+    monkeypatch.setattr("sys.stdin", io.StringIO("Hello\n"))  # for a chat
     names = stand_ins.names()
     for language, block in BLOCK.findall(page.read_text()):
         if language == "python":

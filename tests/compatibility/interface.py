@@ -50,7 +50,7 @@ def public_bases(cls):
 def is_built_by_users(thing):
     if not inspect.isclass(thing):
         return True
-    is_returned = thing not in exported().values() or thing.__name__ in ("Program", "Report")
+    is_returned = thing not in exported().values() or thing.__name__ in ("Program", "Report", "Session")
     return not is_returned and (is_ours(thing.__init__) or dataclasses.is_dataclass(thing))
 
 

@@ -1,6 +1,5 @@
 """Checkpoints that transformers and the gguf package wrote, against transformers' logits."""
 
-import json
 import subprocess
 import sys
 
@@ -185,18 +184,7 @@ def test_float_models_and_damaged_files(tmp_path, folder):
 
 def test_a_gguf_tokenizer_gives_the_original_tokens(tmp_path):
     original = language.tokenizer()
-    keys = {
-        "tokenizer.ggml.model": "gpt2",
-        "tokenizer.ggml.pre": "gpt-2",
-        "tokenizer.ggml.tokens": original.convert_ids_to_tokens(range(300)),
-        "tokenizer.ggml.token_type": [3, 3, 3] + [1] * 297,
-        "tokenizer.ggml.merges": list(
-            map(" ".join, json.loads(original.backend_tokenizer.to_str())["model"]["merges"])
-        ),
-        "tokenizer.ggml.bos_token_id": 0,
-        "tokenizer.ggml.eos_token_id": 1,
-        "tokenizer.chat_template": language.TEMPLATE,
-    }
+    keys = language.tokenizer_keys(original)
     model, chat = language.unpacked(**IN_BLOCKS), [{"role": "user", "content": "that's  the 12 naïve 🙂"}]
     program = tritlab.convert(language.save_gguf(tmp_path / "m.gguf", model, keys=keys))
     session = program.session()

@@ -39,6 +39,21 @@ def tokenizer():
     )
 
 
+def tokenizer_keys(original):
+    return {
+        "tokenizer.ggml.model": "gpt2",
+        "tokenizer.ggml.pre": "gpt-2",
+        "tokenizer.ggml.tokens": original.convert_ids_to_tokens(range(300)),
+        "tokenizer.ggml.token_type": [3, 3, 3] + [1] * 297,
+        "tokenizer.ggml.merges": list(
+            map(" ".join, json.loads(original.backend_tokenizer.to_str())["model"]["merges"])
+        ),
+        "tokenizer.ggml.bos_token_id": 0,
+        "tokenizer.ggml.eos_token_id": 1,
+        "tokenizer.chat_template": TEMPLATE,
+    }
+
+
 def blocks_of(model):
     return {name: each for name, each in model.named_modules() if name.endswith("_proj")}
 

@@ -51,6 +51,16 @@ def write_all(folder):
         safetensors.torch.save_file(network.state_dict(), folder / f"{name}.safetensors")
     _write_bags(folder)
     _write_laps(folder)
+    _write_language_model(folder)
+
+
+def _write_language_model(folder):
+    from support import language
+
+    tokenizer = language.tokenizer()
+    tokenizer.save_pretrained(folder / "my-tokenizer")
+    model = language.unpacked(**language.IN_BLOCKS)
+    language.save_gguf(folder / "bitnet.gguf", model, keys=language.tokenizer_keys(tokenizer))
 
 
 def _write_bags(folder):

@@ -53,15 +53,13 @@ class Distiller:
         self._matched = {site.name for site in (after_sums if len(after_sums) > 1 else readers)}
         self._was_trained = {parameter: parameter.requires_grad for parameter in student.parameters()}
         student.requires_grad_(True)
-        self.gains = nn.ParameterList()
         self._gains: dict[str, Tensor] = {}
         for site in sites:
             layer = self._layers[site.name]
             if site.is_table:
                 layer.requires_grad_(False)
             elif site.is_free and not site.norm:
-                self.gains.append(layer.saw_input.new_ones(site.shape[0]))
-                self._gains[site.name] = self.gains[-1]
+                self._gains[site.name] = nn.Parameter(layer.saw_input.new_ones(site.shape[0]))
         # The noise of small batches moves weights across their thresholds, and undoes the balance of their rounding.
         # A short run does not win that back, and trains only scales, biases and norms.
         steadiness = min(subject.batch_size / _STEADY_BATCH, 1)
@@ -75,7 +73,7 @@ class Distiller:
         self._learning = [each for layer in self._layers.values() if (each := layer.input_quantizer) and _learns(layer)]
         for quantizer in self._learning:
             quantizer._learn_step()
-        groups.append({"params": list(self.gains), "lr": _GAIN_LR})
+        groups.append({"params": list(self._gains.values()), "lr": _GAIN_LR})
         groups.append({"params": [quantizer.stretch for quantizer in self._learning], "lr": _SCALE_LR})
         self._peaks = [group["lr"] for group in groups]
         self.optimizer = torch.optim.Adam(groups, betas=(0.9, 0.99), eps=1e-12, fused=True)

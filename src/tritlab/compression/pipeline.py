@@ -190,10 +190,10 @@ def _distil(
 ) -> nn.Module:
     distiller = Distiller(subject, student, steps)
     checkpoint.load_distiller(distiller)
-    first, saved = distiller.done, time.monotonic()
+    saved = time.monotonic()
     while distiller.done < steps:
         distiller.step()
-        if time.monotonic() - saved > _SAVE_SECONDS or first < distiller.done == steps:
+        if time.monotonic() - saved > _SAVE_SECONDS or distiller.done == steps:
             checkpoint.save_distiller(distiller)
             saved = time.monotonic()
         on_progress(distiller.done, steps, f"distilling, step {distiller.done:,} of {steps:,}")

@@ -31,8 +31,9 @@ _MODELS = {
 #: Keys for training, loading and decoding, which change no logit.
 _HARMLESS = re.compile(
     r"_.*|.*(version|_token_ids?|dropout|dtype|_penalty|_ngram_size|_tokens|_class)|(unsloth|output_|return_|num_beam).*|"
-    r"model_type|architectures|auto_map|initializer_range|use_cache|pretraining_tp|is_llama_config|id2label|label2id|"
+    r"model_type|architectures|auto_map|initializer_range|use_cache|pretraining_tp|is_(llama|bitnet)_config|"
     r"transformers.js_config|(max|min)_length|max_sequence_length|temperature|top_[kp]|typical_p|do_sample|"
+    r"id2label|label2id|"
     r"num_return_sequences|is_decoder|gradient_checkpointing|attn_implementation|name_or_path|chunk_size_feed_forward"
 )
 _ROTARY_KEYS = {
