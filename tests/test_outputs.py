@@ -27,6 +27,7 @@ TABLES, PLOTS = ("csv", "xlsx", "parquet"), ("png", "svg", "pdf")
 #: Each command with inputs that do not exist, so that a refusal of its output shows that nothing came before it.
 LINES = {
     "compress": "absent/model --data absent",
+    "convert": "absent.gguf",
     "train": "table --data absent.csv",
     "compare": "table --data absent.csv",
     "export": "table.trit --to onnx",
@@ -44,6 +45,7 @@ LINES = {
 READ = {"--data", "--scores", "--weights", "--fit"}
 #: The earlier outputs that each may replace. `compress`, `train` and `compare` take a folder.
 REPLACES = {
+    "convert --out": ["table.trit"],
     "export --out": ["model.onnx"],
     "analyze --calibrate": ["device.toml"],
     "bags fit --out": ["blend.bags"],

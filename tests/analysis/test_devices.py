@@ -209,6 +209,6 @@ def test_the_probes_reach_every_kind_of_step():
     programs = [Program(graph) for graph in (*probes(1, 2_000_000), *between_layers(1, 4000))]
     steps = [step for program in programs for step in engine_of(program).plan.steps]
     layers = [step.body for step in steps if step.kind is Kind.LAYER]
-    assert {step.kind for step in steps} == set(Kind)
+    assert {step.kind for step in steps} == set(Kind) - {Kind.TABLE}  # which only converted models have
     assert any(layer.epilogue for layer in layers)
     assert any(layer.maps > 1 for layer in layers)

@@ -1,6 +1,7 @@
 """Writing text: tokenizers, chat templates, stop tokens and sampling."""
 
 import io
+import json
 import runpy
 from dataclasses import replace
 from pathlib import Path
@@ -121,6 +122,9 @@ def test_the_commands(pair, tmp_path, cli, monkeypatch):
     outcome = cli("chat", path, "--max-tokens", 4)
     assert (outcome.status, outcome.out) == (0, f"{first}\n{second}\n{first}\n")
     assert "context is full" in outcome.err
+    monkeypatch.setattr("sys.stdin", io.StringIO(line))
+    assert json.loads(cli("chat", path, "--max-tokens", 4, "--json").out) == {"messages": later[:2]}
+    assert json.loads(cli("generate", path, "the", "--max-tokens", 0, "--json").out) == {"text": ""}
 
     tritlab.Program(replace(graph_of(program), preprocessing=None)).save(path)
     assert cli("generate", path, "5 6", "--max-tokens", 3).out.split() == list(

@@ -3,11 +3,12 @@
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
-from typing import Annotated
+from typing import Annotated, TextIO
 
 import typer
 
 from tritlab.cli.options import BackendOption, ModelArgument, ThreadsOption, grouped
+from tritlab.cli.output import JsonFlag, print_json
 from tritlab.errors import ContextFullError, InputError
 
 _CLEAR, _QUIT = "/clear", ("/exit", "/quit")
@@ -34,6 +35,7 @@ def generate(
     backend: BackendOption = None,
     *,
     sampling: SamplingOptions,
+    as_json: JsonFlag = False,
 ) -> None:
     """Print what a language model writes after a prompt, as it comes."""
     from tritlab.runtime import graph_of, load
@@ -42,14 +44,21 @@ def generate(
     session, preprocessing = program.session(threads=threads, backend=backend), graph_of(program).preprocessing
     text = sys.stdin.read() if prompt == "-" else prompt
     if preprocessing and preprocessing.tokenizer and not ids:
-        _print(session.generate(text, **asdict(sampling)), [])
+        pieces = session.generate(text, **asdict(sampling))
+        if as_json:
+            print_json({"text": "".join(pieces)})
+        else:
+            _print(pieces, [])
         return
     words = text.replace(",", " ").strip("[] \n").split()
     if not all(word.isdecimal() for word in words):
         cause = "with --ids" if ids else f"{model} has no tokenizer, so"
         raise InputError(f'{cause} the prompt must be token ids, such as "1 15 42".')
     tokens = session.generate(list(map(int, words)), **asdict(sampling))
-    _print((f" {token}" if place else str(token) for place, token in enumerate(tokens)), [])
+    if as_json:
+        print_json({"ids": list(tokens)})
+    else:
+        _print((f" {token}" if place else str(token) for place, token in enumerate(tokens)), [])
 
 
 @grouped
@@ -60,8 +69,12 @@ def chat(
     backend: BackendOption = None,
     *,
     sampling: SamplingOptions,
+    as_json: JsonFlag = False,
 ) -> None:
-    """Talk with a language model, a line at a time. /clear starts again, and /exit or Ctrl-D ends."""
+    """Talk with a language model, a line at a time. /clear starts again, and /exit or Ctrl-D ends.
+
+    With --json, the answers go to standard error as they come, and all messages are printed at the end.
+    """
     from tritlab.runtime import graph_of, load
     from tritlab.runtime.sampling import Sampler
 
@@ -78,13 +91,15 @@ def chat(
             continue
         asked, answer = [*messages, {"role": "user", "content": line}], list[str]()
         try:
-            _print(session.generate(asked, **asdict(sampling)), answer)
+            _print(session.generate(asked, **asdict(sampling)), answer, sys.stderr if as_json else None)
         except ContextFullError as error:
             typer.echo(f"error: {error} Type {_CLEAR} to do so.", err=True)
         except KeyboardInterrupt:  # which ends only this answer
             pass
         if answer:
             messages = [*asked, {"role": "assistant", "content": "".join(answer)}]
+    if as_json:
+        print_json({"messages": messages})
 
 
 def _lines() -> Iterator[str]:
@@ -99,10 +114,10 @@ def _lines() -> Iterator[str]:
             yield line
 
 
-def _print(pieces: Iterable[str], printed: list[str]) -> None:
+def _print(pieces: Iterable[str], printed: list[str], file: TextIO | None = None) -> None:
     try:
         for piece in pieces:
             printed.append(piece)
-            print(piece, end="", flush=True)
+            print(piece, end="", file=file, flush=True)
     finally:
-        print(flush=True)
+        print(file=file, flush=True)

@@ -51,7 +51,9 @@ def measure(
     subject: Subject, by_token: Collection[str], usual: str, activations: str, on_progress: OnProgress
 ) -> dict[str, Costs]:
     """Return all layers' costs. Gains are chosen for the `usual` levels of weights."""
-    size = min(max(_WORK / subject.input_work, _LEAST_INPUTS), _MOST_INPUTS, max(len(subject.samples) // 2, 1))
+    size = min(
+        max(_WORK / subject.input_work, subject.fewest(_LEAST_INPUTS)), _MOST_INPUTS, max(len(subject.samples) // 2, 1)
+    )
     seen, unseen = subject.samples.split(int(size))
     first, second = subject.batches(seen, size), subject.batches(unseen if len(unseen) else seen, size)
     families = defaultdict[str, list[Site]](list)

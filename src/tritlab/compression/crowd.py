@@ -78,7 +78,7 @@ class Crowd:
         wanted = 0 if site.is_table else _SURPLUS * places_wanted(site) / places
         largest = max(each.inputs / each.calls for name, each in self._sites.items() if name not in self.fitted)
         room = _BYTES / (4 * size * (1 + 2 * _MAPS_HELD * largest))
-        return min(max(min(wanted, _affordable(subject)), _LEAST_INPUTS), room)
+        return min(max(min(wanted, _affordable(subject)), subject.fewest(_LEAST_INPUTS)), room)
 
     def _join(self, batch: Example, is_check: bool) -> Member:
         subject = self._subject

@@ -60,6 +60,10 @@ class Subject:
         """The weights that take part in sums."""
         return sum(site.size for site in self.wiring.sites.values() if not site.is_table)
 
+    def fewest(self, inputs: int) -> float:
+        """Return what a least number of inputs comes to. A passage for a language model holds many examples."""
+        return inputs / 2 if self.wiring.is_language else inputs
+
     @property
     def batch_size(self) -> int:
         macs = sum(site.macs for site in self.wiring.sites.values()) * self.samples.mean_extent

@@ -25,7 +25,7 @@ _DEVICE_SOURCES = (
         f"kernels/scalar/{name}.h"
         for name in ("isa", "shared", "windows", "primitives", "transfers", "sums", "peaks", "heads")
     ),
-    *(f"kernels/scalar/{kind.name.lower()}.c" for kind in Kind if kind != Kind.LAYER),
+    *(f"kernels/scalar/{kind.name.lower()}.c" for kind in Kind if kind not in (Kind.LAYER, Kind.TABLE)),
 )
 _HOST_SOURCES = ("CMakeLists.txt", "core/*", "host/*", "kernels/*/*")
 
