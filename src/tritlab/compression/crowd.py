@@ -27,7 +27,6 @@ from tritlab.quant.layers import QuantLayer
 from tritlab.quant.scaling import with_bias
 
 _WORK, _BYTES = 2.5e12, 2.5e9
-_VARIED_INPUTS = 1000  # for which a large model may take up to twice the work
 _LEAST_INPUTS, _MOST_PASSES, _MOST_REPEATS = 96, 320, 8
 _MAPS_HELD = 3  # by a pass that waits: a layer's input, a shortcut, and what the caller still holds
 _SURPLUS = 1.5  # of places, since those of one input are alike
@@ -78,7 +77,7 @@ class Crowd:
         wanted = 0 if site.is_table else _SURPLUS * places_wanted(site) / places
         largest = max(each.inputs / each.calls for name, each in self._sites.items() if name not in self.fitted)
         room = _BYTES / (4 * size * (1 + 2 * _MAPS_HELD * largest))
-        return min(max(min(wanted, _affordable(subject)), subject.fewest(_LEAST_INPUTS)), room)
+        return min(max(min(wanted, _WORK / subject.input_work), subject.fewest(_LEAST_INPUTS)), room)
 
     def _join(self, batch: Example, is_check: bool) -> Member:
         subject = self._subject
@@ -115,16 +114,10 @@ class Crowd:
         waiting.answer(y)
 
 
-def _affordable(subject: Subject) -> float:
-    """Return how many inputs there is time for."""
-    usual = _WORK / subject.input_work
-    return usual if subject.wiring.is_language else max(usual, min(2 * usual, _VARIED_INPUTS))
-
-
 def _batches(subject: Subject) -> Iterator[tuple[Example, bool]]:
     """Yield the inputs in a random order, and then varied copies of them. A copy of a check is a check."""
     samples, random = subject.samples, np.random.default_rng(0)
-    most = min(_affordable(subject), _MOST_REPEATS * len(samples))
+    most = min(_WORK / subject.input_work, _MOST_REPEATS * len(samples))
     size = int(np.clip(most / _MOST_PASSES, subject.batch_size, 4 * subject.batch_size))
     parts = samples.parts(min(size, max(len(samples) // _CHECKS, 1)))
     turns = itertools.product(range(_MOST_REPEATS), enumerate(random.permutation(len(parts))))
