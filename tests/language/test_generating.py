@@ -146,7 +146,7 @@ def test_compressing_a_causal_model_gives_a_program_that_chats(kind, settings, t
     for each in model, tokenizer:
         each.save_pretrained(tmp_path / "model")
     (tmp_path / "text.txt").write_text(tokenizer.decode(np.random.default_rng(0).integers(3, 300, 1500)))
-    options = "--bits", 12, "--steps", 3, "--max-length", 64, "--out", tmp_path / "out"
+    options = "--bits", 12, "--steps", 3, "--max-length", 200, "--out", tmp_path / "out"
     outcome = cli("compress", tmp_path / "model", "--data", tmp_path / "text.txt", *options)
     assert "nats a token" in outcome.out, outcome.err
     assert "0 inputs differ" in outcome.out

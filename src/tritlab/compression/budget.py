@@ -13,7 +13,8 @@ from tritlab.compression.costs import Costs
 from tritlab.compression.samples import rows_of
 from tritlab.compression.subject import Subject
 from tritlab.errors import InputError
-from tritlab.ir import file
+from tritlab.ir import file, ops
+from tritlab.ir.graph import Graph
 from tritlab.lower import compile
 from tritlab.quant.copying import copy_model
 from tritlab.runtime import graph_of
@@ -42,7 +43,9 @@ def check_fits(subject: Subject, student: nn.Module, bits: float, spare: int) ->
         )
 
 
-def fitting_plan(subject: Subject, student: nn.Module, costs: Mapping[str, Costs], bits: float, spare: int) -> Plan:
+def fitting_plan(
+    subject: Subject, student: nn.Module, costs: Mapping[str, Costs], bits: float, spare: int, longest: int
+) -> Plan:
     """Return the best plan whose file takes at most `bits` for each parameter, with `spare` bytes to add to it."""
     sites, count = subject.wiring.sites, parameter_count(student)
     room = bits * count * (1 - _MARGIN) - 8 * spare
@@ -50,7 +53,7 @@ def fitting_plan(subject: Subject, student: nn.Module, costs: Mapping[str, Costs
     rest: float = _CHANNEL_BITS * sum(site.shape[0] for site in sites.values() if not site.is_table)
     plan = allocate(sites, costs, max(room - rest, least))
     for turn in range(_ROUNDS):
-        rest = _draft_bits(subject, student, plan, costs) - weights_size(sites, plan)
+        rest = _draft_bits(subject, student, plan, costs, longest) - weights_size(sites, plan)
         if turn and weights_size(sites, plan) + rest <= room:
             return plan
         if room - rest >= least:
@@ -68,7 +71,7 @@ def fitting_plan(subject: Subject, student: nn.Module, costs: Mapping[str, Costs
 
 
 @torch.no_grad()
-def _draft_bits(subject: Subject, student: nn.Module, plan: Plan, costs: Mapping[str, Costs]) -> float:
+def _draft_bits(subject: Subject, student: nn.Module, plan: Plan, costs: Mapping[str, Costs], longest: int) -> float:
     draft, random = copy_model(student), torch.Generator().manual_seed(0)
     students.set_plan(draft, plan, costs)
     for vector in (each for each in draft.parameters() if each.squeeze().dim() <= 1):
@@ -84,4 +87,12 @@ def _draft_bits(subject: Subject, student: nn.Module, plan: Plan, costs: Mapping
         tables = (module.weight for module in draft.modules() if type(module) is nn.Embedding)
         constants = set(students.constants_of(draft))
         size += _ANY_LENGTH_MARGIN * header + sum(each.numel() if each in constants else each.nbytes for each in tables)
+        size += _growth_of_constants(graph, longest)
     return 8 * size
+
+
+def _growth_of_constants(graph: Graph, longest: int) -> float:
+    """Return the bytes that attention's rotary tables and masks gain from the draft's length to the longest."""
+    length = graph.input_shape[0] if graph.input_shape else longest
+    arrays = (node.op.array for node in graph.nodes if isinstance(node.op, ops.Constant) and node.op.array.ndim == 4)
+    return sum(array.nbytes * (max(longest / length, 1) ** array.shape[2:].count(length) - 1) for array in arrays)

@@ -29,7 +29,7 @@ from tritlab.quant.levels import LEVELS
 if TYPE_CHECKING:
     import pandas as pd
 
-_SAVE_SECONDS = 60
+_SAVE_SECONDS, _USUAL_CONTEXT = 60, 1024
 _MEASURED, _ROUNDED = 0.3, 0.25  # shares of the time: of measuring in all before distilling, and of that in the whole
 
 _out_of_memory = memory_errors("Give smaller or fewer inputs, or close other programs.")
@@ -113,6 +113,7 @@ class Settings:
     steps: int | None
     activations: str
     spare: int = 0
+    longest: int = 0  # the `max_length` that it will be compiled with, if that is known
 
     def __post_init__(self) -> None:
         if isinstance(self.bits, bool) or not isinstance(self.bits, Real) or not 0 < self.bits < math.inf:
@@ -177,7 +178,8 @@ def _round(subject: Subject, student: nn.Module, settings: Settings, on_progress
     usual, watch = precisions.usual_weights(settings.bits), part_of(on_progress, 0, _MEASURED)
     measured = costs.measure(subject, _by_token(student), usual, settings.activations, watch)
     students.equalize(student, subject.wiring.sites, measured)
-    plan = budget.fitting_plan(subject, student, measured, settings.bits, settings.spare)
+    longest = settings.longest or (_USUAL_CONTEXT if subject.wiring.is_language else 0)
+    plan = budget.fitting_plan(subject, student, measured, settings.bits, settings.spare, longest)
     students.set_plan(student, plan, measured)
     students.shorten_constants(student)
     fitting.fit(subject, student, plan, measured, part_of(on_progress, _MEASURED, 1))

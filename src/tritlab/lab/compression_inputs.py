@@ -4,7 +4,7 @@ import inspect
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from itertools import chain, cycle
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +17,13 @@ from tritlab.errors import FileError, InputError
 from tritlab.ir.preprocessing import Preprocessing, packed_tokenizer
 from tritlab.ir.types import InvalidGraphError
 from tritlab.pretrained import Pretrained, from_transformers
+from tritlab.pretrained.files import library_errors
 from tritlab.quant.example import Example, own_example, run_example
 from tritlab.tokenizing import parsed_tokenizer
 
 _BATCH = 32
 _PASSAGE, _EXAMPLE, _LEAST_PASSAGES, _MOST_CHARACTERS = 256, 19, 8, 2**23
+_TURNS = 6
 _IMAGENET = Preprocessing(1.0, 0.875, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
 _USUAL_SIDE, _SIZES_SEEN = 224, 20
 
@@ -83,9 +85,22 @@ def _passages(found: Pretrained, path: Path, options: InputOptions) -> Inputs:
         raise InputError(f"{path} has only {len(ids)} tokens. Give some tens of thousands.")
     passages = np.array([opening + ids[start : start + length] for start in range(0, len(ids) - length + 1, length)])
     shuffled = np.random.default_rng(0).permutation(passages)
+    if getattr(found.wording, "chat_template", None):
+        for passage in shuffled[::2]:
+            chat = _as_chat(found.wording, tokenizer, passage.tolist())[: len(passage)]
+            passage[: len(chat)] = chat
     batches = [{"input_ids": shuffled[start : start + 2]} for start in range(0, len(shuffled), 2)]
     example = {"input_ids": shuffled[:2, :_EXAMPLE]}
     return Inputs(batches, example, Preprocessing(tokenizer=packed_tokenizer(definition)), longest, found.wording)
+
+
+def _as_chat(wording: Any, tokenizer: Any, ids: list[int]) -> list[int]:
+    """Return a passage as turns of a chat. A model that is fitted without its template's tokens loses their meaning."""
+    turns = zip(cycle(["user", "assistant"]), np.array_split(ids, _TURNS))
+    messages = [{"role": role, "content": tokenizer.decode(part.tolist()).strip()} for role, part in turns]
+    with library_errors("the model's chat template"):
+        text = wording.apply_chat_template(messages, tokenize=False)
+    return list(tokenizer.encode(text, add_special_tokens=False).ids)
 
 
 def _texts(found: Pretrained, path: Path, options: InputOptions) -> Inputs:

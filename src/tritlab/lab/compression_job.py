@@ -12,7 +12,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from tritlab import outputs, store
+from tritlab import memory, outputs, store
 from tritlab.bench import comparison
 from tritlab.compression import budget, pipeline
 from tritlab.compression.running import layers_of, outputs_of
@@ -59,13 +59,16 @@ def carry_out(job: Job, device: torch.device, on_progress: OnProgress) -> dict[s
         inputs = read_inputs(found, job.source, job.data, job.options)
         names = sum(len(json.dumps(name)) + _NAME_BYTES for name in found.classes or ())
         names += len(json.dumps(json.dumps([getattr(inputs.wording, key, None) for key in _WORDING], default=str)))
-        settings = replace(job.settings, spare=len(inputs.preprocessing.tokenizer or b"") + names + _DETAIL_BYTES)
+        spare = len(inputs.preprocessing.tokenizer or b"") + names + _DETAIL_BYTES
+        settings = replace(job.settings, spare=spare, longest=inputs.max_length or 0)
         watch = part_of(on_progress, 0, _COMPRESSED)
         outcome = pipeline.carry_out(found.model.to(device), inputs.batches, settings, folder.checkpoint, watch)
         watch(1, 1, "compiling")
         model = outcome.model.cpu()
+        memory.release_freed()
         _write_program(folder.model, model, inputs, found.classes)
         store.write_atomic(folder.weights, _state(model))
+        memory.release_freed()
         program, count = load(folder.model), budget.parameter_count(model)
         result = {
             "version": RESULT_VERSION,
