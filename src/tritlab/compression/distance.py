@@ -2,10 +2,11 @@
 
 Each output counts with its squared error over the teacher's own spread. Scores of classes add the Kullback-Leibler
 divergence of their softmaxes, and a sequence adds the error of its mean, which is how a sentence is embedded.
-A language model's scores count with their divergence alone, which is what its perplexity follows.
+A language model's scores count with their divergence alone, which is what its perplexity follows. But if it is
+sure of nearly every token, that would hide any error, so the squared error counts too.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -15,15 +16,13 @@ from torch.nn import functional
 from tritlab.errors import InputError
 
 _FURTHER = 0.25  # the weight of each output after the first
+_SURE = 0.9  # the mean probability of the likeliest token
 
 
-def _views(outputs: Sequence[Tensor], are_scores: list[bool]) -> list[tuple[int, Tensor]]:
+def _views(outputs: Sequence[Tensor], spared: list[bool]) -> list[tuple[int, Tensor]]:
     """Return what counts with its squared error, each with its output's place."""
-    views = (
-        [y] if y.dim() != 3 else [] if is_scores else [y, y.mean(1)]
-        for y, is_scores in zip(outputs, are_scores, strict=True)
-    )
-    return [(place, view) for place, each in enumerate(views) for view in each]
+    counted = ((place, y) for place, y in enumerate(outputs) if not spared[place])
+    return [(place, view) for place, y in counted for view in ([y, y.mean(1)] if y.dim() == 3 else [y])]
 
 
 def divergence(ours: Tensor, theirs: Tensor) -> Tensor:
@@ -38,23 +37,26 @@ class Distance:
 
     factors: list[float]
     are_scores: list[bool]
+    spared: list[bool]  # the outputs whose squared error does not count
 
     @classmethod
-    def of(cls, taught: Iterable[Sequence[Tensor]], are_scores: list[bool]) -> "Distance":
+    def of(cls, taught: Sequence[Sequence[Tensor]], are_scores: list[bool]) -> "Distance":
         """Measure the spreads of the teacher's outputs on some batches."""
         if not are_scores:
             raise InputError("this model gives no floats, so its outputs cannot be matched. Return its scores.")
+        firsts = zip(taught[0], are_scores, strict=True)
+        spared = [is_scores and y.dim() == 3 and bool(y.softmax(2).amax(2).mean() < _SURE) for y, is_scores in firsts]
         factors = []
-        for views in zip(*(_views(outputs, are_scores) for outputs in taught), strict=True):
+        for views in zip(*(_views(outputs, spared) for outputs in taught), strict=True):
             values = torch.cat([view.flatten() for _, view in views]).double()
             if not values.isfinite().all():
                 raise InputError("the model gives NaN or infinity on these inputs.")
             spread = values.var(correction=0).item() or values.square().mean().item() or 1.0
             factors.append((_FURTHER if views[0][0] else 1) / spread)
-        return cls(factors, are_scores)
+        return cls(factors, are_scores, spared)
 
     def __call__(self, outputs: Sequence[Tensor], taught: Sequence[Tensor]) -> Tensor:
-        pairs = zip(self.factors, _views(outputs, self.are_scores), _views(taught, self.are_scores), strict=True)
+        pairs = zip(self.factors, _views(outputs, self.spared), _views(taught, self.spared), strict=True)
         terms = [factor * functional.mse_loss(ours, theirs) for factor, (_, ours), (_, theirs) in pairs]
         for ours, theirs, is_scores in zip(outputs, taught, self.are_scores, strict=True):
             if is_scores:
@@ -70,7 +72,7 @@ class Distance:
         def signs(like: Tensor) -> Tensor:
             return (2 * torch.randint(2, like.shape, generator=random) - 1).to(like)
 
-        pairs = zip(self.factors, _views(taught, self.are_scores), strict=True)
+        pairs = zip(self.factors, _views(taught, self.spared), strict=True)
         terms = [(y * signs(y)).sum() * (factor / y.numel()) ** 0.5 for factor, (_, y) in pairs]
         for scores, is_scores in zip(taught, self.are_scores, strict=True):
             if is_scores:

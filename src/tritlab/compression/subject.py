@@ -38,7 +38,7 @@ class Subject:
         wiring = trace(teacher, rows_of(samples.first, slice(2)))
         with handled(teacher):
             some = samples.split(1 if wiring.is_language else 32)[0].batches(8)
-            distance = Distance.of((outputs_of(teacher, batch) for batch in some), wiring.are_scores)
+            distance = Distance.of([outputs_of(teacher, batch) for batch in some], wiring.are_scores)
         affordable = _HELD_OUT_WORK / (wiring.work * samples.mean_extent)
         held_out, rest = samples.split(
             int(min(_HELD_OUT * len(samples), max(affordable, _LEAST_TEXTS if wiring.is_language else _LEAST_HELD_OUT)))
