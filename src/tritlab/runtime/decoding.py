@@ -39,17 +39,17 @@ class Decoding:
 class Cache:
     """Pages, which are added as a text grows. Each backend has its own layout."""
 
-    def __init__(self, body: Engine, threads: int, backend: str | None) -> None:
-        self._body, self._threads, self._backend = body, threads, backend
+    def __init__(self, body: Engine, backend: str | None) -> None:
+        self._body, self._backend = body, backend
         self._pages: list[np.ndarray] = []
         self._addresses = np.zeros(0, np.uintp)
 
-    def states(self, ids: np.ndarray, past: int) -> np.ndarray:
+    def states(self, ids: np.ndarray, past: int, threads: int) -> np.ndarray:
         """Return the states of a block that follows the first `past` tokens, and keep its keys and values."""
         while len(self._addresses) * PAGE_TOKENS < past + len(ids):
             self._pages.append(np.zeros(self._body.plan.page_bytes + SLACK, np.uint8))
             self._addresses = np.append(self._addresses, np.uintp(-(-self._pages[-1].ctypes.data // SLACK) * SLACK))
-        return self._body.run_block(_inputs(ids, past), self._threads, self._backend, self._addresses, past)
+        return self._body.run_block(_inputs(ids, past), threads, self._backend, self._addresses, past)
 
 
 class ReferenceCache:
@@ -60,8 +60,8 @@ class ReferenceCache:
         self._kept: dict[int, list[np.ndarray]] = {}
 
     @default_float_mode()
-    def states(self, ids: np.ndarray, past: int) -> np.ndarray:
-        """As for `Cache`."""
+    def states(self, ids: np.ndarray, past: int, threads: int) -> np.ndarray:
+        """As for `Cache`, but always on one thread."""
         graph = self._body.at(len(ids))
         attending = {
             value: partial(self._attend, value, node.op, past)

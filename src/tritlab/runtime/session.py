@@ -31,7 +31,7 @@ class Session:
             raise unavailable(backend)
         self._decoding, self._threads, self._backend = decoding, threads, backend
         body = decoding.body
-        self._cache = ReferenceCache(body.graph) if backend == "reference" else Cache(body, threads, backend)
+        self._cache = ReferenceCache(body.graph) if backend == "reference" else Cache(body, backend)
         self._tokens: list[int] = []
         self._lock = threading.RLock()
 
@@ -131,7 +131,7 @@ class Session:
             past, rows = len(self._tokens), []
             ids = self._checked(given, past)
             for first in range(0, len(ids), BLOCK):
-                states = self._cache.states(ids[first : first + BLOCK], past + first)
+                states = self._cache.states(ids[first : first + BLOCK], past + first, self._threads)
                 if not last or first + BLOCK >= len(ids):
                     wanted = np.ascontiguousarray(states[:, -1:] if last else states)
                     rows.append(self._decoding.head.run([wanted], self._threads, self._backend)[0][0])
