@@ -27,7 +27,7 @@ from tritlab.quant.layers import QuantLayer
 from tritlab.quant.scaling import with_bias
 
 _WORK, _BYTES = 2.5e12, 2.5e9
-_LEAST_INPUTS, _MOST_PASSES, _MOST_REPEATS = 96, 320, 8
+_LEAST_INPUTS, _AMPLE_INPUTS, _MOST_PASSES, _MOST_REPEATS = 96, 1000, 320, 8
 _MAPS_HELD = 3  # by a pass that waits: a layer's input, a shortcut, and what the caller still holds
 _SURPLUS = 1.5  # of places, since those of one input are alike
 _TRIM_EVERY = 32  # passes
@@ -77,7 +77,7 @@ class Crowd:
         wanted = 0 if site.is_table else _SURPLUS * places_wanted(site) / places
         largest = max(each.inputs / each.calls for name, each in self._sites.items() if name not in self.fitted)
         room = _BYTES / (4 * size * (1 + 2 * _MAPS_HELD * largest))
-        return min(max(min(wanted, _WORK / subject.input_work), subject.fewest(_LEAST_INPUTS)), room)
+        return min(max(min(wanted, _affordable(subject)), subject.fewest(_LEAST_INPUTS)), room)
 
     def _join(self, batch: Example, is_check: bool) -> Member:
         subject = self._subject
@@ -114,10 +114,16 @@ class Crowd:
         waiting.answer(y)
 
 
+def _affordable(subject: Subject) -> float:
+    """Return how many inputs there is time for. Wide layers overfit a few hundred, so it may take twice as long."""
+    usual = _WORK / subject.input_work
+    return usual if subject.wiring.is_language else max(usual, min(2 * usual, _AMPLE_INPUTS))
+
+
 def _batches(subject: Subject) -> Iterator[tuple[Example, bool]]:
     """Yield the inputs in a random order, and then varied copies of them. A copy of a check is a check."""
     samples, random = subject.samples, np.random.default_rng(0)
-    most = min(_WORK / subject.input_work, _MOST_REPEATS * len(samples))
+    most = min(_affordable(subject), _MOST_REPEATS * len(samples))
     size = int(np.clip(most / _MOST_PASSES, subject.batch_size, 4 * subject.batch_size))
     parts = samples.parts(min(size, max(len(samples) // _CHECKS, 1)))
     turns = itertools.product(range(_MOST_REPEATS), enumerate(random.permutation(len(parts))))
