@@ -5,6 +5,7 @@ option(TRITLAB_WERROR "Treat warnings as errors" OFF)
 option(TRITLAB_SIMDE "Build the AVX-512 and VNNI kernels on SIMDe, to check them on a processor without those" OFF)
 option(TRITLAB_TESTS "Build the program that replays test cases without Python" OFF)
 set(TRITLAB_BACKENDS "" CACHE STRING "The vector backends to build, such as avx2;avxvnni. All if empty")
+set(TRITLAB_PACKAGE tritlab CACHE STRING "The Python package to build: tritlab or tritlab_runtime")
 set(TRITLAB_SANITIZE "" CACHE STRING "Sanitisers, such as address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -36,11 +37,16 @@ if(SKBUILD)
   endif()
   target_compile_definitions(_core PRIVATE PY_SSIZE_T_CLEAN)
   target_link_libraries(_core PRIVATE tritlab)
-  install(TARGETS _core DESTINATION tritlab/runtime)
+  if(MINGW) # so that the wheel needs none of the compiler's libraries
+    target_link_options(_core PRIVATE -static)
+  endif()
+  install(TARGETS _core LIBRARY DESTINATION ${TRITLAB_PACKAGE}/runtime)
 
-  # An export copies the runtime's sources. An editable install finds them in the checkout.
-  if(NOT SKBUILD_STATE STREQUAL "editable")
-    install(DIRECTORY csrc DESTINATION tritlab/export/c PATTERN python EXCLUDE)
+  if(TRITLAB_PACKAGE STREQUAL "tritlab_runtime")
+    include(runtime/modules.cmake)
+  elseif(NOT SKBUILD_STATE STREQUAL "editable")
+    # An export copies the runtime's sources. An editable install finds them in the checkout.
+    install(DIRECTORY csrc DESTINATION tritlab/export PATTERN python EXCLUDE)
   endif()
 endif()
 

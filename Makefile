@@ -6,10 +6,10 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # A process for each core, each on one thread: the tests' networks are too small to gain from more.
 PARALLEL := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 FUZZ_SECONDS ?= 60
-CORE_FILES := $(shell find csrc -name '*.[ch]' -not -path 'csrc/device/*')
+CORE_FILES := $(shell find csrc -name '*.[ch]' -not -path 'csrc/device/*' -not -path 'csrc/web/*' -not -path 'csrc/kernels/wasm/*')
 C_FILES := $(shell find csrc tests examples benchmarks -name '*.[ch]' -o -name '*.cpp')
 
-.PHONY: demo test test-native test-install test-hub test-peers test-llama-cpp test-docs sweep fuzz lint format setup
+.PHONY: demo test test-native test-web test-windows test-install test-hub test-peers test-llama-cpp test-docs sweep fuzz lint lint-workflows format setup
 
 demo: .venv/built
 	$(BIN)/tritlab train digits
@@ -21,7 +21,15 @@ test: setup
 test-native: setup
 	$(BIN)/pytest -m native --numprocesses 2 --dist loadfile
 
-# The wheel, the source archive and the git URL, each installed outside the checkout.
+# The web export in Node and in headless Chromium.
+test-web: setup
+	$(BIN)/pytest -m web tests/web
+
+# A cross-build by MinGW-w64, under Wine. The Python side's tests need micromamba, and skip without it.
+test-windows: setup
+	$(BIN)/pytest -m windows tests/windows
+
+# The wheels, the source archive and the git URL, each installed outside the checkout.
 test-install: setup
 	$(BIN)/pytest -m install
 
@@ -58,6 +66,11 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	@$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+
+# It takes actionlint from conda-forge.
+lint-workflows:
+	@test -d build/actionlint || micromamba create --quiet --yes --prefix $(CURDIR)/build/actionlint -c conda-forge actionlint
+	build/actionlint/bin/actionlint .github/workflows/*.yml
 
 format: setup
 	$(BIN)/ruff format .

@@ -16,7 +16,7 @@ from torch import nn
 from torch.nn import functional
 
 import tritlab
-from tritlab.bench.footprint import peak_bytes
+from tritlab.memory import peak_bytes
 
 # How far ANA is through its run. At 2% the first layer is in its window; past 45% all are hard, as in STE.
 SUBJECTS = {"float": None, "tritlab, annealing": 0.02, "tritlab, hard": 0.5, "Brevitas": None}

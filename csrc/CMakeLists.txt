@@ -1,4 +1,8 @@
 # The host library, `tritlab`. The Python extension is built on it, and so is a model that is exported for the host.
+if(CMAKE_C_COMPILER_ID STREQUAL "MSVC" OR CMAKE_C_COMPILER_FRONTEND_VARIANT STREQUAL "MSVC")
+  message(FATAL_ERROR "tritlab's kernels need GCC or Clang. On Windows, put MinGW-w64 on the PATH, and set "
+                      "CMAKE_GENERATOR=Ninja and CC=gcc.")
+endif()
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_EXTENSIONS ON)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
@@ -23,9 +27,11 @@ add_library(tritlab_core OBJECT ${core} ${scalar_kernels})
 set_target_properties(tritlab_core PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
 target_compile_options(tritlab_core PRIVATE -Wpedantic)
 
-find_package(Threads REQUIRED)
 add_library(tritlab STATIC ${host} $<TARGET_OBJECTS:tritlab_core>)
-target_link_libraries(tritlab PUBLIC Threads::Threads m)
+if(NOT WIN32)
+  find_package(Threads REQUIRED)
+  target_link_libraries(tritlab PUBLIC Threads::Threads m)
+endif()
 
 # A vector backend is the vector sources and the plain loops, compiled with one instruction set's isa.h and flags.
 # Only these objects get such flags, so the library loads on any processor. A source beside that isa.h takes the place
@@ -65,6 +71,11 @@ check_symbol_exists(__AARCH64EL__ "" TRITLAB_ARM)
 if(TRITLAB_X86)
   set(avx2 -mavx2 -mfma)
   set(avx512 -mavx512f -mavx512bw -mprefer-vector-width=512)
+  # For Windows, GCC spills wide vectors with aligned moves to a stack that it does not align (its bug 54412).
+  if(WIN32 AND CMAKE_C_COMPILER_ID STREQUAL "GNU")
+    list(APPEND avx2 -Wa,-muse-unaligned-vector-move)
+    list(APPEND avx512 -Wa,-muse-unaligned-vector-move)
+  endif()
   add_backend(avx2 ${avx2})
   if(TRITLAB_SIMDE)
     target_compile_definitions(tritlab PRIVATE TL_SIMDE)

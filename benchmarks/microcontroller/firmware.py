@@ -1,4 +1,4 @@
-"""Building firmware with arm-none-eabi-gcc, and running it in QEMU."""
+"""Building firmware with GCC, and running it in QEMU."""
 
 import re
 import subprocess
@@ -9,7 +9,23 @@ from pathlib import Path
 import numpy as np
 
 HERE = Path(__file__).parent
-BOARD = HERE.parents[1] / "examples" / "cortex-m"
+EXAMPLES = HERE.parents[1] / "examples"
+
+
+@dataclass(frozen=True)
+class Family:
+    """The tools for an instruction set, and the example with its start-up code."""
+
+    compiler: str
+    flags: str
+    emulator: str
+    board: Path
+
+
+ARM = Family("arm-none-eabi-gcc", "-mthumb --specs=nano.specs", "qemu-system-arm", EXAMPLES / "cortex-m")
+RISC_V = Family(
+    "riscv64-unknown-elf-gcc", "--specs=picolibc.specs", "qemu-system-riscv32 -bios none", EXAMPLES / "risc-v"
+)
 
 
 @dataclass(frozen=True)
@@ -19,14 +35,17 @@ class Core:
     flags: str
     machine: str
     megahertz: int
+    family: Family = ARM
 
 
 CORES = {
     "m4": Core("-mcpu=cortex-m4 -mfloat-abi=hard", "mps2-an386", 25),
+    "m55": Core("-mcpu=cortex-m55 -mfloat-abi=hard", "mps3-an547", 32),
     "m3": Core("-mcpu=cortex-m3 -mfloat-abi=soft", "mps2-an385", 25),
     "m0": Core("-mcpu=cortex-m0 -mfloat-abi=soft", "microbit", 16),
+    "rv32": Core("-march=rv32imc -mabi=ilp32", "virt -cpu rv32,a=false,f=false,d=false", 1000, RISC_V),
 }
-#: What the MPS2 boards have, for firmware that need not fit 64 KB and 16 KB.
+#: For firmware that need not fit 64 KB and 16 KB.
 ROOMY = ("-Wl,--defsym=flash_bytes=4M", "-Wl,--defsym=ram_bytes=4M")
 
 
@@ -43,17 +62,18 @@ class Measurement:
 
 def build(folder: Path, core: str, sources: Sequence[Path], *flags: str) -> Path:
     """Link the sources with the example board's start-up code. `flags` come after -O2, and so can override it."""
-    image = folder / "firmware.elf"
-    command = ["arm-none-eabi-gcc", *CORES[core].flags.split(), "-mthumb", "-O2", "-ffunction-sections"]
-    command += ["-fdata-sections", *flags, f"-I{BOARD}", *map(str, sources), str(BOARD / "startup.c"), "-o", str(image)]
-    command += ["-nostartfiles", "--specs=nano.specs", f"-T{BOARD / 'board.ld'}"]
+    image, family = folder / "firmware.elf", CORES[core].family
+    command = [family.compiler, *CORES[core].flags.split(), *family.flags.split(), "-O2", "-ffunction-sections"]
+    command += ["-fdata-sections", *flags, f"-I{family.board}", *map(str, sources), str(family.board / "startup.c")]
+    command += ["-o", str(image), "-nostartfiles", f"-T{family.board / 'board.ld'}"]
     subprocess.run([*command, f"-Wl,--gc-sections,-Map={image.with_suffix('.map')}"], check=True)
     return image
 
 
 def emulate(image: Path, core: str) -> None:
     """Run a firmware to its end, at one instruction a nanosecond. Raise unless main() returns 0."""
-    command = ["qemu-system-arm", "-M", CORES[core].machine, "-display", "none", "-semihosting", "-icount", "shift=0"]
+    command = [*CORES[core].family.emulator.split(), "-M", *CORES[core].machine.split()]
+    command += ["-display", "none", "-semihosting", "-icount", "shift=0"]
     done = subprocess.run([*command, "-kernel", image], cwd=image.parent, capture_output=True, text=True, timeout=3600)
     if done.returncode:
         raise RuntimeError(f"the firmware ended with status {done.returncode}: {done.stderr}")
@@ -63,7 +83,9 @@ def memory(image: Path) -> tuple[int, int]:
     """Return the bytes of flash and of RAM, the stack included, by the linker's map."""
     text = image.with_suffix(".map").read_text()
     at = {name: int(address, 16) for address, name in re.findall(r"^ +0x([0-9a-f]+) +(\w+) = ", text, re.MULTILINE)}
-    return at["data_image"] + at["data_end"] - at["data_start"], at["bss_end"] - at["stack_bottom"]
+    return at["data_image"] - at.get("flash_start", 0) + at["data_end"] - at["data_start"], at["bss_end"] - at[
+        "stack_bottom"
+    ]
 
 
 def measure(folder: Path, core: str, x: np.ndarray, *flags: str) -> Measurement:

@@ -1,14 +1,41 @@
 /* A firmware that runs the model on each input in the file "inputs". To the file "results" it writes the output, the
- * SysTick ticks that the run took, and the most stack used so far. */
+ * clock's ticks that the run took, and the most stack used so far. */
 #include <stdint.h>
 #include <string.h>
 
 #include "model.h"
 #include "semihosting.h"
 
+#ifdef __riscv
+static uint32_t begun;
+
+static uint32_t retired(void) {
+    uint32_t count;
+    __asm__ volatile(".insn i SYSTEM, 2, %0, x0, -1022" : "=r"(count)::"memory"); /* rdinstret, without Zicsr */
+    return count;
+}
+
+static void start_clock(void) { begun = retired(); }
+static uint32_t ticks(void) { return retired() - begun; }
+#define READ_STACK_POINTER "mv %0, sp"
+#else
 #define SYSTICK ((volatile uint32_t *)0xE000E010) /* control, reload, and the value, which counts down */
 #define TICKS 0xFFFFFFu
 #define WRAPPED (1u << 16)
+
+static void start_clock(void) {
+    SYSTICK[1] = TICKS;
+    SYSTICK[0] = 5; /* on, at the processor's clock */
+    SYSTICK[2] = 0; /* which also clears the flag of a wrap */
+}
+
+static uint32_t ticks(void) {
+    const uint32_t count = -SYSTICK[2] & TICKS;
+    return SYSTICK[0] & WRAPPED ? UINT32_MAX : count;
+}
+#define READ_STACK_POINTER "mov %0, sp"
+#endif
+
 #define PAINT 0xA5
 
 extern volatile uint8_t stack_bottom[], stack_top[];
@@ -31,16 +58,13 @@ int main(void) {
     if (inputs < 0 || results < 0) return 1;
 
     volatile uint8_t *stack;
-    __asm__ volatile("mov %0, sp" : "=r"(stack));
+    __asm__ volatile(READ_STACK_POINTER : "=r"(stack));
     while (stack > stack_bottom) *--stack = PAINT;
 
-    SYSTICK[1] = TICKS;
-    SYSTICK[0] = 5; /* on, at the processor's clock */
     while (call(SYS_READ, (uintptr_t)inputs, (uintptr_t)input, sizeof input) == 0) {
-        SYSTICK[2] = 0; /* which also clears the flag of a wrap */
+        start_clock();
         if (model_run(input, result.output, &memory) != 0) return 2;
-        result.ticks = -SYSTICK[2] & TICKS;
-        if (SYSTICK[0] & WRAPPED) return 3;
+        if ((result.ticks = ticks()) == UINT32_MAX) return 3;
         for (stack = stack_bottom; *stack == PAINT;) stack++;
         result.stack_bytes = (uint32_t)(stack_top - stack);
         call(SYS_WRITE, (uintptr_t)results, (uintptr_t)&result, sizeof result);

@@ -1,8 +1,8 @@
 /* Keeping float operations as they are written, whatever flags a user's build passes.
  *
  * GCC fuses x * a + c into one rounding by default, and -ffast-math reorders sums, turns divisions into products and
- * forgets the sign of zero. None of that can reach through a volatile. The host's build, whose flags forbid it, keeps
- * its loops vectorised. */
+ * forgets the sign of zero. None of that can reach through a volatile, or an empty piece of assembly. The host's build,
+ * whose flags forbid it, keeps its loops vectorised. */
 #ifndef TL_FLOATS_H
 #define TL_FLOATS_H
 
@@ -12,6 +12,12 @@
 /* Returns x rounded to float32, as a value of which the compiler knows nothing. */
 static inline float tl_opaque(float x) {
 #ifdef TL_HOSTED
+    return x;
+#elif defined(__GNUC__) && defined(__arm__) && defined(__ARM_FP)
+    __asm__ volatile("" : "+t"(x));
+    return x;
+#elif defined(__GNUC__) && (defined(__SOFTFP__) || (defined(__riscv) && !defined(__riscv_flen)))
+    __asm__ volatile("" : "+r"(x));
     return x;
 #else
     volatile float stored = x;
@@ -37,8 +43,13 @@ static inline float tl_from_bits(int32_t bits) {
 static inline int32_t tl_magnitude(float x) { return tl_bits(x) & INT32_MAX; }
 
 #ifdef TL_HOSTED
+static inline int tl_are_equal(float a, float b) { return a == b; }
 static inline float tl_sqrt(float x) { return __builtin_sqrtf(x); }
 #else
+static inline int tl_are_equal(float a, float b) {
+    return tl_bits(a) == tl_bits(b) ? tl_magnitude(a) <= TL_INFINITE : !(tl_magnitude(a) | tl_magnitude(b));
+}
+
 /* Digit by digit, so that a firmware needs no math library, and -ffast-math has no estimate to put in its place. */
 static inline float tl_sqrt(float x) {
     int32_t bits = tl_bits(x), exponent = bits >> 23;

@@ -1,7 +1,7 @@
 /* The two passes over codes that belong to no one kernel. */
 #include "words.h"
 
-const uint8_t tl_device_version_2 = 2;
+const uint8_t tl_device_version_3 = 3;
 
 void tl_look_up(const tl_table *table, const uint8_t *input, uint8_t *output) {
     const int channels = table->channels, pixels = table->pixels;

@@ -6,20 +6,22 @@
  * uses the same tables. An entry is at most 4, so three can be added before the nibbles are spread to bytes, and 60
  * before the bytes are spread to half-words.
  *
- * Weights: by output channel, each from a whole byte; a nibble is d0 + 3 * d1, where d is w modulo 3.
- * Sums: those over the bytes, plus 2 for each weight of -1. They must stay under 2^15.
- * Scratch: 1,296, 48 * min(outputs, 32), 4 * (depth + 3) and inputs + 3 bytes. */
-#include "words.h"
+ * Weights: two bits for w + 1, each filter in whole bytes.
+ * Sums: those over the bytes, and a surplus of 2 for each weight of -1. They must stay under 2^15.
+ * Scratch: 1,584, 48 * min(outputs, 32), 4 * (depth + 3) and inputs + 6 bytes. */
+#include "each_patch.h"
+#include "tiles.h"
 
+#if !TL_HELIUM
 #define BLOCK 32 /* output channels whose sums are held at once */
-#define TABLE 18 /* words: 9 rows of two */
+#define TABLE 22 /* words: 11 rows of two, of which the rows 3 and 7 are not used */
 
 /* Lengths along the patch: what one word of weights serves, what the tables hold, and what bytes can sum. */
 #define UNIT 12
 #define CHUNK (3 * UNIT)
 #define STRETCH (3 * CHUNK)
 
-/* A row's first word has the even lanes, and its second the odd ones. Row 0 of every table stays zero. */
+/* A row's first word has the even lanes, and its second the odd ones. Row 5 of every table stays zero. */
 static TL_APART void fill_tables(const tl_word *panel, const tl_word *end, tl_word *table) {
     uint32_t mask = 0x33333333;
     TL_HOLD(mask);
@@ -28,10 +30,10 @@ static TL_APART void fill_tables(const tl_word *panel, const tl_word *end, tl_wo
         const uint32_t a = first & mask, b = first >> 2 & mask, not_a = 0x22222222 - a, not_b = 0x22222222 - b;
         uint32_t c = second & mask, d = second >> 2 & mask;
 #define ROW(index, even, odd) tl_store_two(table + 2 * (index), even, odd)
-        ROW(1, a, b), ROW(2, not_a, not_b);
-        ROW(3, c, d), ROW(4, a + c, b + d), ROW(5, not_a + c, not_b + d);
+        ROW(6, a, b), ROW(4, not_a, not_b);
+        ROW(9, c, d), ROW(10, a + c, b + d), ROW(8, not_a + c, not_b + d);
         c = 0x22222222 - c, d = 0x22222222 - d;
-        ROW(6, c, d), ROW(7, a + c, b + d), ROW(8, not_a + c, not_b + d);
+        ROW(1, c, d), ROW(2, a + c, b + d), ROW(0, not_a + c, not_b + d);
         table += TABLE;
     } while ((panel += 2) < end);
 }
@@ -134,7 +136,7 @@ typedef struct {
 } workspace;
 
 static void multiply(const tl_device_layer *layer, const workspace *space, int first_channel, int channels) {
-    const int depth = layer->depth, filter_bytes = tl_divide_up(depth, 4);
+    const int depth = layer->depth, filter_bytes = layer->filter_bytes;
     const uint8_t *weights = (const uint8_t *)layer->weights + first_channel * filter_bytes;
     tl_word *tables = space->tables, *bytes = space->bytes, *end = bytes + 4 * channels;
     for (int start = 0; start < depth; start += STRETCH) {
@@ -147,7 +149,8 @@ static void multiply(const tl_device_layer *layer, const workspace *space, int f
         for (; k < stop; k += UNIT) {
             /* The last unit runs on into the next filter, whose indices must find zeros. */
             const int count = tl_min(UNIT, stop - k);
-            for (int i = (count + 1) / 2 * TABLE; i < UNIT / 2 * TABLE; i++) tables[i] = 0;
+            const int filled = (count + 1) / 2;
+            tl_fill(tables + filled * TABLE, (UNIT / 2 - filled) * TABLE, 0);
             fill_tables(space->panel + k, space->panel + k + count, tables);
             look_up_unit(tables, weights + k / 4, filter_bytes, bytes, end);
         }
@@ -155,26 +158,35 @@ static void multiply(const tl_device_layer *layer, const workspace *space, int f
     }
 }
 
-void tl_layer_pairs(const tl_device_layer *layer, const uint8_t *input, uint8_t *output, void *scratch) {
+#endif
+
+void tl_layer_pairs(const tl_device_layer *layer, const uint8_t *input, int first, int end, uint8_t *output,
+                    void *scratch) {
+#if TL_HELIUM
+    tl_layer_helium(layer, input, first, end, output, scratch);
+#else
     const int block = tl_min(layer->outputs, BLOCK);
     workspace space;
     space.tables = scratch;
     space.bytes = space.tables + CHUNK / 2 * TABLE;
     space.sums = space.bytes + 4 * block;
     space.panel = space.sums + block * TL_SUM_WORDS;
-    uint8_t *zeros = (uint8_t *)(space.panel + layer->depth + 3);
-    memset(scratch, 0, (size_t)(zeros - (uint8_t *)scratch));
-    memset(zeros, -layer->input.levels.low, (size_t)layer->inputs + 3);
+    tl_word *zeros = space.panel + layer->depth + 3;
+    for (tl_word *table = space.tables; table < space.bytes; table += TABLE) tl_store_two(table + 10, 0, 0);
+    tl_fill(space.bytes, 4 * block, 0);
+    tl_fill(zeros, (layer->inputs + 6) / 4, tl_padding(layer));
 
     tl_word_tile tile;
-    for (tile.first_pixel = tile.pixels = 0; tl_next_tile(layer, &tile);) {
+    for (tile.first_pixel = first, tile.pixels = 0; tl_next_tile(layer, &tile, end);) {
         for (int group = 0; group < layer->groups; group++) {
-            tl_stage_trits(layer, &tile, input + group * layer->inputs, zeros, space.panel);
+            tl_stage_trits(layer, &tile, input + group * layer->inputs, (const uint8_t *)zeros, space.panel);
             for (int done = 0; done < layer->outputs; done += BLOCK) {
-                const int first = group * layer->outputs + done, channels = tl_min(BLOCK, layer->outputs - done);
-                multiply(layer, &space, first, channels);
-                tl_finish_tile(layer, &tile, first, channels, space.sums, output);
+                const int channel = group * layer->outputs + done, channels = tl_min(BLOCK, layer->outputs - done);
+                multiply(layer, &space, channel, channels);
+                tl_finish_tile(layer, &tile, channel, channels, space.sums, output);
             }
         }
+        output += tile.pixels * tl_result_bytes(layer);
     }
+#endif
 }

@@ -1,5 +1,5 @@
 /* Walking a layer's output in tiles of 16 sums, and the output stage that pools and thresholds a tile. */
-#include "words.h"
+#include "tiles.h"
 
 static TL_APART void place_corners(const tl_device_layer *layer, tl_word_tile *tile) {
     const int height = layer->pool_height, width = layer->pool_width, left = -layer->window.left;
@@ -31,10 +31,10 @@ static TL_APART void place_corners(const tl_device_layer *layer, tl_word_tile *t
     for (; corner < tile->corners + TL_LANES; corner++) *corner = corner[-1];
 }
 
-bool tl_next_tile(const tl_device_layer *layer, tl_word_tile *tile) {
+bool tl_next_tile(const tl_device_layer *layer, tl_word_tile *tile, int end) {
     const int taps = layer->pool_height * layer->pool_width;
     tile->first_pixel += tile->pixels;
-    tile->pixels = tl_min(TL_LANES / taps, tl_pixels(&layer->output) - tile->first_pixel);
+    tile->pixels = tl_min(TL_LANES / taps, end - tile->first_pixel);
     if (tile->pixels == 0) return false;
     place_corners(layer, tile);
 
@@ -71,11 +71,13 @@ static TL_MERGED uint8_t *store_two(uint8_t *to, int pitch, uint32_t codes) {
     return to;
 }
 
-static TL_APART void trits(const tl_word *sums, const int32_t *limits, int channels, int pitch, uint8_t *output) {
+static TL_APART void trits(const tl_word *sums, const int32_t *limits, const uint16_t *surplus, int channels, int pitch,
+                           uint8_t *output) {
     uint32_t ones = 0x10001;
     TL_HOLD(ones);
     for (const uint8_t *end = output + channels; output < end; output++, sums += TL_SUM_WORDS, limits += 2) {
-        const uint32_t first = lift(limits[0]), second = lift(limits[1]);
+        const int32_t more = *surplus++;
+        const uint32_t first = lift(limits[0] + more), second = lift(limits[1] + more);
         uint8_t *to = output;
 #define STORE(i) (to = store_two(to, pitch, count_tops(sums[i] + first, sums[i] + second, ones)))
         STORE(0), STORE(1), STORE(2), STORE(3), STORE(4), STORE(5), STORE(6), STORE(7);
@@ -87,12 +89,13 @@ static TL_MERGED uint32_t any_of_four(const tl_word *sums, uint32_t lifted) {
     return (sums[0] + lifted) | (sums[1] + lifted) | (sums[2] + lifted) | (sums[3] + lifted);
 }
 
-static TL_APART void pooled_trits(const tl_word *sums, const int32_t *limits, int channels, int pitch,
-                                  uint8_t *output) {
+static TL_APART void pooled_trits(const tl_word *sums, const int32_t *limits, const uint16_t *surplus, int channels,
+                                  int pitch, uint8_t *output) {
     uint32_t ones = 0x10001;
     TL_HOLD(ones);
     for (const uint8_t *end = output + channels; output < end; output++, sums += TL_SUM_WORDS, limits += 2) {
-        const uint32_t first = lift(limits[0]), second = lift(limits[1]);
+        const int32_t more = *surplus++;
+        const uint32_t first = lift(limits[0] + more), second = lift(limits[1] + more);
         uint32_t codes = count_tops(any_of_four(sums, first), any_of_four(sums, second), ones);
         output[0] = (uint8_t)codes, output[2 * pitch] = (uint8_t)(codes >> 16);
         codes = count_tops(any_of_four(sums + 4, first), any_of_four(sums + 4, second), ones);
@@ -100,31 +103,61 @@ static TL_APART void pooled_trits(const tl_word *sums, const int32_t *limits, in
     }
 }
 
+static TL_APART void narrow_sums(const tl_word *sums, const int32_t *offsets, const uint16_t *surplus, int channels,
+                                 int pitch, tl_half *output) {
+    for (const tl_half *end = output + channels; output < end; output++, sums += TL_SUM_WORDS) {
+        const uint32_t offset = (uint32_t)(*offsets++ - *surplus++);
+        tl_half *to = output;
+#define STORE_NARROW(i)                                                                       \
+    do {                                                                                      \
+        const uint32_t both = sums[i];                                                        \
+        to[0] = (uint16_t)(offset + both), to[8 * pitch] = (uint16_t)(offset + (both >> 16)); \
+        to += pitch;                                                                          \
+        TL_HOLD(to);                                                                          \
+    } while (0)
+        STORE_NARROW(0);
+        STORE_NARROW(1);
+        STORE_NARROW(2);
+        STORE_NARROW(3);
+        STORE_NARROW(4);
+        STORE_NARROW(5);
+        STORE_NARROW(6);
+        STORE_NARROW(7);
+    }
+}
+
 void tl_finish_tile(const tl_device_layer *layer, const tl_word_tile *tile, int first_channel, int channels,
                     const tl_word *sums, uint8_t *output) {
     const int pitch = layer->output.channels, taps = layer->pool_height * layer->pool_width;
-    const int first = tile->first_pixel * pitch + first_channel, pixels = tile->pixels;
+    const int pixels = tile->pixels;
     const bool floats = tl_is_float(layer->output.levels);
     const int count = floats ? 1 : tl_limit_count(layer);
     const int32_t *limits = layer->limits + first_channel * count;
+    const uint16_t *surplus = layer->surplus + first_channel;
     if (count == 2 && pixels == TL_LANES) {
-        trits(sums, limits, channels, pitch, output + first);
+        trits(sums, limits, surplus, channels, pitch, output + first_channel);
     } else if (count == 2 && taps == 4 && pixels == 4) {
-        pooled_trits(sums, limits, channels, pitch, output + first);
+        pooled_trits(sums, limits, surplus, channels, pitch, output + first_channel);
+    } else if (layer->narrow && pixels == TL_LANES) {
+        narrow_sums(sums, limits, surplus, channels, pitch, (tl_half *)output + first_channel);
     } else {
         for (int c = 0; c < channels; c++, sums += TL_SUM_WORDS, limits += count) {
             for (int p = 0, index = 0; p < pixels; p++) {
                 int32_t sum = 0;
                 uint32_t code = 0;
                 for (int tap = 0; tap < taps; tap++) sum = tl_max(sum, lane((const tl_half *)sums, index++));
-                if (floats) {
-                    ((float *)output)[first + p * pitch + c] = (float)(sum + limits[0]);
-                    continue;
+                sum -= surplus[c];
+                const int at = first_channel + p * pitch + c;
+                if (layer->narrow) {
+                    ((tl_int16 *)output)[at] = (int16_t)(sum + limits[0]);
+                } else if (floats) {
+                    ((tl_float *)output)[at] = (float)(sum + limits[0]);
+                } else {
+                    for (int k = 0; k < count; k++) code += tl_exceeds(sum, limits[k]);
+                    output[at] = (uint8_t)code;
                 }
-                for (int k = 0; k < count; k++) code += tl_exceeds(sum, limits[k]);
-                output[first + p * pitch + c] = (uint8_t)code;
             }
         }
     }
-    if (first_channel + channels == pitch) tl_count_down(layer, pixels, output + tile->first_pixel * pitch);
+    if (first_channel + channels == pitch) tl_count_down(layer, pixels, output);
 }

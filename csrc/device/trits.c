@@ -1,5 +1,5 @@
 /* Staging a tile's patches at two bits a pixel, four lanes by four elements at a time. */
-#include "words.h"
+#include "tiles.h"
 
 /* Fills in one byte of each of the panel's words, from four lanes' inputs. It may read three bytes too many and write
  * three words too many. */

@@ -10,7 +10,6 @@
 #ifdef __GNUC__
 #define TL_ANY_TYPE __attribute__((may_alias))
 #define TL_APART __attribute__((noinline))
-#define TL_MERGED inline __attribute__((always_inline))
 #define TL_HOLD(value) __asm__ volatile("" : "+r"(value))
 #define TL_FENCE() __asm__ volatile("")
 #else
@@ -18,11 +17,30 @@
 #define TL_FENCE() (void)0
 #define TL_ANY_TYPE
 #define TL_APART
+#endif
+#if defined(__GNUC__) && defined(__OPTIMIZE__) /* or else each copy would have a stack frame of its own */
+#define TL_MERGED inline __attribute__((always_inline))
+#else
 #define TL_MERGED inline
 #endif
 
 typedef uint16_t TL_ANY_TYPE tl_half;
 typedef uint32_t TL_ANY_TYPE tl_word;
+typedef int16_t TL_ANY_TYPE tl_int16;
+typedef int32_t TL_ANY_TYPE tl_int32;
+typedef float TL_ANY_TYPE tl_float;
+
+/* Arm's DSP extension, which the Cortex-M4, M7 and M33 have, and Helium, which the M55 and M85 have too. */
+#if defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_DSP) && !defined(TL_PORTABLE)
+#define TL_DSP 1
+#else
+#define TL_DSP 0
+#endif
+#if TL_DSP && defined(__ARM_FEATURE_MVE)
+#define TL_HELIUM 1
+#else
+#define TL_HELIUM 0
+#endif
 
 /* Loads words `index` and `index + 1`, where `index` is a constant within 255 of zero. Thumb-2 has one instruction for
  * that, which compilers use only when their choice of registers happens to allow it. */
@@ -49,9 +67,30 @@ static TL_MERGED uint32_t tl_load_word(const uint8_t *bytes) {
 #endif
 }
 
-/* The weight whose digit begins at a bit. Digit d stands for low + d * spacing. */
-static TL_MERGED int tl_weight(const uint8_t *digits, uint32_t bit, uint32_t mask, tl_levels levels) {
-    return levels.low + (int)((uint32_t)digits[bit / 8] >> bit % 8 & mask) * levels.spacing;
+/* Bytes 0 and 2 of a word, or bytes 1 and 3, as its two halves. */
+static TL_MERGED uint32_t tl_even_bytes(uint32_t word) { return word & 0x00FF00FF; }
+
+static TL_MERGED uint32_t tl_odd_bytes(uint32_t word) {
+#if TL_DSP
+    uint32_t halves;
+    __asm__("uxtb16 %0, %1, ror #8" : "=r"(halves) : "r"(word));
+    return halves;
+#else
+    return word >> 8 & 0x00FF00FF;
+#endif
+}
+
+/* Fills whole words. A small C library's memset takes a byte at a time. */
+static TL_MERGED void tl_fill(tl_word *words, int count, uint32_t value) {
+    for (const tl_word *end = words + count; words < end; words++) {
+        *words = value;
+        TL_FENCE();
+    }
+}
+
+/* Four bytes that stand for zero. */
+static TL_MERGED uint32_t tl_padding(const tl_device_layer *layer) {
+    return (uint32_t)(uint8_t)-layer->input.levels.low * 0x01010101u;
 }
 
 /* 1 if sum > limit, else 0, without a branch. */
@@ -59,6 +98,10 @@ static TL_MERGED uint32_t tl_exceeds(int32_t sum, int32_t limit) { return (uint3
 
 static TL_MERGED int tl_limit_count(const tl_device_layer *layer) {
     return tl_max(2, layer->output.levels.high - layer->output.levels.low);
+}
+
+static TL_MERGED int tl_result_bytes(const tl_device_layer *layer) {
+    return layer->output.channels * (layer->narrow ? 2 : (int)tl_element_bytes(layer->output.levels));
 }
 
 /* The input pixel under a window's first tap. It may lie in the padding. */
@@ -72,38 +115,5 @@ static TL_MERGED bool tl_is_inside(const tl_map *map, int y, int x) {
 
 /* Turns the bytes of the channels that pool to their smallest code, in `pixels` output pixels. */
 void tl_count_down(const tl_device_layer *layer, int pixels, uint8_t *output);
-
-/* Kernels with pixels in the lanes work on a tile: the sums of as many output pixels as fit 16 lanes. A channel's sums
- * take 8 words, of which word i holds lane i in its lower half and lane i + 8 in its upper one. */
-#define TL_LANES 16
-#define TL_SUM_WORDS 8
-
-typedef struct {
-    int first_pixel, pixels; /* of the output */
-    tl_corner corners[TL_LANES];
-    int origins[TL_LANES]; /* the corners, as offsets into the input */
-    uint32_t cut;          /* a bit for each lane whose window meets the padding */
-} tl_word_tile;
-
-/* Moves a tile on, which starts out as zeros. Returns false at the end of the output. */
-bool tl_next_tile(const tl_device_layer *layer, tl_word_tile *tile);
-
-/* For inputs of up to three levels: a word for each element of the patch, with lane i at bits 2i and 2i + 1. Lanes past
- * the tile's keep what they held. `zeros` is a pixel of padding. It may write three words too many. */
-void tl_stage_trits(const tl_device_layer *layer, const tl_word_tile *tile, const uint8_t *input, const uint8_t *zeros,
-                    tl_word *panel);
-
-/* Pools the sums of some channels, and writes them as floats or codes. */
-void tl_finish_tile(const tl_device_layer *layer, const tl_word_tile *tile, int first_channel, int channels,
-                    const tl_word *sums, uint8_t *output);
-
-/* The other kernels take one patch at a time. They give the sums of up to 16 channels from `first_channel`, all of one
- * group, and return how many. */
-typedef int tl_patch_sums(const tl_device_layer *layer, const uint8_t *patch, int first_channel, int channels_left,
-                          int32_t *sums);
-
-/* Runs a layer patch by patch. The scratch memory holds one, unless it is the whole input. */
-void tl_each_patch(const tl_device_layer *layer, const uint8_t *input, uint8_t *output, void *scratch,
-                   tl_patch_sums *multiply);
 
 #endif

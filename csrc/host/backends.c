@@ -1,5 +1,5 @@
 /* Which backends this build holds, and which of them the processor can run. */
-#include <pthread.h>
+#include <stdatomic.h>
 
 #include "host.h"
 
@@ -88,14 +88,18 @@ static int processor_features(void) { return 0; }
 #endif
 
 extern const tl_backend tl_backend_avx2, tl_backend_avxvnni, tl_backend_avx512, tl_backend_avx512vnni,
-    tl_backend_avx512vpopcnt, tl_backend_avx512zen, tl_backend_neon, tl_backend_neondot;
+    tl_backend_avx512vpopcnt, tl_backend_avx512zen, tl_backend_neon, tl_backend_neondot, tl_backend_wasm;
 
 /* Slowest first. */
 static const struct {
     const tl_backend *backend;
     int needs;
 } built[] = {
+#ifdef TL_WITH_WASM /* which is all that its build holds */
+    {&tl_backend_wasm, 0},
+#else
     {&tl_backend_scalar, 0},
+#endif
 #ifdef TL_WITH_AVX2
     {&tl_backend_avx2, AVX2},
 #endif
@@ -122,18 +126,16 @@ static const struct {
 
 #define BUILT (sizeof built / sizeof *built)
 
-static const tl_backend *available[BUILT];
-
-static void find_available(void) {
-    const int features = processor_features() | EMULATED;
-    for (size_t row = 0, count = 0; row < BUILT; row++) {
-        if ((features & built[row].needs) == built[row].needs) available[count++] = built[row].backend;
-    }
+/* Its answer is kept: in a virtual machine, each CPUID traps to the hypervisor. */
+static int features(void) {
+    static atomic_int known = -1;
+    if (atomic_load(&known) < 0) atomic_store(&known, processor_features() | EMULATED);
+    return atomic_load(&known);
 }
 
-/* It asks only once: in a virtual machine, each CPUID traps to the hypervisor. */
 const tl_backend *tl_available_backend(int index) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, find_available);
-    return (size_t)index < BUILT ? available[index] : NULL;
+    for (size_t row = 0; row < BUILT; row++) {
+        if ((features() & built[row].needs) == built[row].needs && index-- == 0) return built[row].backend;
+    }
+    return NULL;
 }

@@ -26,6 +26,8 @@ static inline uint32_t tl_swap_float_mode(uint32_t mode) {
     const uint64_t wanted = (control & ~bits) | (mode & bits);
     if (wanted != control) __asm__ volatile("msr fpcr, %0" : : "r"(wanted) : "memory");
     return (uint32_t)(control & bits);
+#elif defined(__wasm__) /* which has no other mode */
+    return mode;
 #else
     const uint32_t before = (uint32_t)(fegetround() ^ FE_TONEAREST);
     fesetround((int)mode ^ FE_TONEAREST);

@@ -3,13 +3,12 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include "backend.h"
 #include "float_mode.h"
 #include "host.h"
 #include "lengths.h"
+#include "system.h"
 #include "threads.h"
 
 /* A longer pass lets dense layers reuse their weights. A shorter one keeps the maps in cache. */
@@ -23,7 +22,6 @@
 #define PIECE_SHARE 15000.0
 #define MAX_PIECES_A_THREAD 4
 
-#define HUGE_PAGE (2u << 20)
 #define PACKING_SHARE (16u << 20) /* bytes that pay for one more thread */
 
 struct tl_program {
@@ -40,17 +38,6 @@ struct tl_workspace {
     const tl_task **tasks; /* for the last call's length, and after them all that they point to */
     int length;
 };
-
-/* Weights are streamed, and huge pages spare that most of its TLB misses. */
-static void *allocate(size_t bytes, bool streamed) {
-    void *memory;
-    streamed &= bytes >= HUGE_PAGE;
-    if (posix_memalign(&memory, streamed ? HUGE_PAGE : 4096, bytes ? bytes : 1)) return NULL;
-#ifdef MADV_HUGEPAGE
-    if (streamed) madvise(memory, bytes, MADV_HUGEPAGE);
-#endif
-    return memory;
-}
 
 static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
 static size_t divide_up(size_t n, size_t unit) { return (n + unit - 1) / unit; }
@@ -72,14 +59,11 @@ static size_t kept_bytes(const tl_step *step, tl_needs needs) {
 
 static int affordable(double count, int most) { return count >= most ? most : tl_max(1, (int)count); }
 
-/* A file's pages are read again if they are needed, so dropping them loses nothing. */
 static void drop_stored_weights(const tl_step *step) {
     const tl_layer_step *layer = step->body;
     if (step->kind != TL_LAYER || !layer->mapped || !layer->digits) return;
     const size_t depth = (size_t)(layer->input.channels / layer->groups) * (size_t)tl_taps(&layer->window);
-    const uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE), first = (uintptr_t)layer->weights / page * page;
-    const uintptr_t end = (uintptr_t)layer->weights + depth * (size_t)layer->output.channels / (size_t)layer->digits;
-    madvise((void *)first, end - first, MADV_DONTNEED);
+    tl_drop_pages(layer->weights, depth * (size_t)layer->output.channels / (size_t)layer->digits);
 }
 
 typedef struct {
@@ -118,8 +102,8 @@ static bool prepare_tasks(tl_program *program, const tl_step *const *steps, cons
     }
     const size_t kept = starts[program->count];
     threads = affordable((double)kept / PACKING_SHARE, tl_max(1, tl_min(threads, TL_MAX_THREADS)));
-    program->memory = allocate(kept, true);
-    job.temporary = program->memory ? allocate(job.temporary_bytes * (size_t)threads, false) : NULL;
+    program->memory = tl_allocate(kept, true);
+    job.temporary = program->memory ? tl_allocate(job.temporary_bytes * (size_t)threads, false) : NULL;
     if (!job.temporary) return false;
     const uint32_t mode = tl_swap_float_mode(TL_DEFAULT_FLOAT_MODE);
     threads = tl_threads_acquire(threads);
@@ -133,7 +117,7 @@ static bool prepare_tasks(tl_program *program, const tl_step *const *steps, cons
         program->cost += tl_task_cost(program->tasks[i]);
     }
     tl_swap_float_mode(mode);
-    free(job.temporary);
+    tl_free(job.temporary);
     return true;
 }
 
@@ -146,7 +130,7 @@ tl_program *tl_program_create(const tl_plan *plan, const tl_backend *backend, in
     size_t bytes = tl_larger((size_t)plan->arena_bytes, (size_t)plan->output_bytes);
     size_t inputs = smaller(MAX_PASS_INPUTS, tl_larger(1, MAX_PASS_BYTES / bytes));
     program->pass_inputs = (int)(inputs > 1 ? inputs & ~(size_t)1 : 1); /* kernels take rows in pairs */
-    const tl_step **steps = program->steps = allocate(pointers + steps_bytes(plan), false);
+    const tl_step **steps = program->steps = tl_allocate(pointers + steps_bytes(plan), false);
     tl_memory memory = {program->steps, pointers};
     for (size_t i = 0; steps && i < count; i++)
         steps[i] = plan->longest ? tl_step_at(plan, &plan->steps[i], plan->longest, &memory) : &plan->steps[i];
@@ -160,8 +144,8 @@ tl_program *tl_program_create(const tl_plan *plan, const tl_backend *backend, in
 
 void tl_program_destroy(tl_program *program) {
     if (!program) return;
-    free(program->memory);
-    free(program->steps);
+    tl_free(program->memory);
+    tl_free(program->steps);
     free(program);
 }
 
@@ -175,16 +159,16 @@ tl_workspace *tl_workspace_create(void) { return calloc(1, sizeof(tl_workspace))
 
 void tl_workspace_destroy(tl_workspace *workspace) {
     for (int thread = 0; workspace && thread < TL_MAX_THREADS; thread++) {
-        free(workspace->scratch[thread]);
-        free(workspace->arena[thread]);
+        tl_free(workspace->scratch[thread]);
+        tl_free(workspace->arena[thread]);
     }
-    if (workspace) free(workspace->tasks);
+    if (workspace) tl_free(workspace->tasks);
     free(workspace);
 }
 
 static bool reserve(uint8_t **memory, int count, size_t bytes) {
     for (int i = 0; i < count; i++) {
-        if (!memory[i] && !(memory[i] = allocate(bytes, false))) return false;
+        if (!memory[i] && !(memory[i] = tl_allocate(bytes, false))) return false;
     }
     return true;
 }
@@ -194,7 +178,8 @@ static const tl_task *const *tasks_at(const tl_program *program, tl_workspace *w
     const tl_plan *plan = program->plan;
     const size_t count = (size_t)program->count, pointers = tl_align(count * sizeof(tl_task *));
     if (!plan->longest) return program->tasks;
-    if (!workspace->tasks) workspace->tasks = allocate(pointers + count * tl_task_bytes() + steps_bytes(plan), false);
+    if (!workspace->tasks)
+        workspace->tasks = tl_allocate(pointers + count * tl_task_bytes() + steps_bytes(plan), false);
     if (!workspace->tasks || workspace->length == length) return workspace->tasks;
     tl_memory memory = {(uint8_t *)workspace->tasks, pointers};
     for (size_t i = 0; i < count; i++) {

@@ -7,21 +7,18 @@
  * Threads take pieces from opposite ends, so that step after step each works on the part of the map in its cache. */
 #include "threads.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
-#include <time.h>
 
 #include "float_mode.h"
 #include "host.h"
+#include "system.h"
 
 #define SPIN_SECONDS 300e-6
 #define SPINS_BEFORE_YIELD 2000
 
 typedef struct {
     atomic_bool asleep;
-    pthread_cond_t wake;
+    tl_alarm *alarm;
 } worker;
 
 static struct {
@@ -31,18 +28,11 @@ static struct {
     _Alignas(128) atomic_int done;
     _Alignas(128) atomic_bool taken;
     int started; /* workers, which are threads 1 and up */
-    pthread_mutex_t lock;
     worker workers[TL_MAX_THREADS];
-} pool = {.lock = PTHREAD_MUTEX_INITIALIZER};
-
-double tl_seconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
+} pool;
 
 static void relax(int spins) {
-    if (spins > SPINS_BEFORE_YIELD) sched_yield(); /* the thread that is waited for may need this core */
+    if (spins > SPINS_BEFORE_YIELD) tl_yield(); /* the thread that is waited for may need this core */
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #elif defined(__aarch64__)
@@ -83,42 +73,33 @@ static void *serve(void *argument) {
         }
         /* Either this sees the new ticket, or the caller sees `asleep` and signals. A worker that wakes too late for
          * its job still spins again, so that it is in time for the call's next step. */
-        pthread_mutex_lock(&pool.lock);
+        tl_lock(self->alarm);
         atomic_store(&self->asleep, true);
-        if (!offers_work(atomic_load(&pool.ticket), thread)) pthread_cond_wait(&self->wake, &pool.lock);
+        if (!offers_work(atomic_load(&pool.ticket), thread)) tl_sleep(self->alarm);
         atomic_store(&self->asleep, false);
-        pthread_mutex_unlock(&pool.lock);
+        tl_unlock(self->alarm);
     }
     return NULL;
 }
 
-/* Only the forking thread lives on in a child, and it is not inside a call. */
+/* Only the forking thread lives on in a child, and it is not inside a call. A worker may have held its alarm's lock, so
+ * new workers get new alarms. */
 static void forget_workers(void) {
-    pthread_mutex_init(&pool.lock, NULL);
+    for (int thread = 0; thread < TL_MAX_THREADS; thread++) pool.workers[thread].alarm = NULL;
     pool.started = 0;
     atomic_store(&pool.ticket, 0);
     atomic_store(&pool.taken, false);
 }
 
-static void watch_for_forks(void) { pthread_atfork(NULL, NULL, forget_workers); }
-
 static bool start_worker(worker *fresh) {
     atomic_store(&fresh->asleep, false);
-    pthread_cond_init(&fresh->wake, NULL);
-    sigset_t all, before; /* signals are for the application's own threads */
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    pthread_t handle;
-    bool started = pthread_create(&handle, NULL, serve, fresh) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (started) pthread_detach(handle);
-    return started;
+    if (!fresh->alarm) fresh->alarm = tl_alarm_create();
+    return fresh->alarm && tl_start_thread(serve, fresh);
 }
 
 int tl_threads_acquire(int wanted) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (wanted <= 1) return 1;
-    pthread_once(&once, watch_for_forks);
+    tl_watch_for_forks(forget_workers);
     if (atomic_exchange(&pool.taken, true)) return 1;
     while (pool.started + 1 < wanted && start_worker(&pool.workers[pool.started + 1])) pool.started++;
     int acquired = pool.started + 1 < wanted ? pool.started + 1 : wanted;
@@ -141,9 +122,10 @@ void tl_threads_run(int threads, int pieces, tl_job *job, void *context) {
     atomic_store(&pool.ticket, (uint64_t)threads << 32 | (uint64_t)pieces << 16);
     for (int thread = 1; thread < threads; thread++) {
         if (!atomic_load(&pool.workers[thread].asleep)) continue;
-        pthread_mutex_lock(&pool.lock);
-        pthread_cond_signal(&pool.workers[thread].wake);
-        pthread_mutex_unlock(&pool.lock);
+        tl_alarm *alarm = pool.workers[thread].alarm;
+        tl_lock(alarm);
+        tl_wake(alarm);
+        tl_unlock(alarm);
     }
     work(0);
     for (int spins = 0; atomic_load(&pool.done) < pieces; spins += spins <= SPINS_BEFORE_YIELD) relax(spins);

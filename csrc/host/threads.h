@@ -12,7 +12,4 @@ void tl_threads_release(int acquired);
 /* Runs all pieces, at most 65,535, on up to `threads` of the acquired threads, and returns when they are done. */
 void tl_threads_run(int threads, int pieces, tl_job *job, void *context);
 
-/* A monotonic clock. */
-double tl_seconds(void);
-
 #endif

@@ -5,12 +5,12 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "backend.h"
 #include "float_mode.h"
 #include "host.h"
 #include "lengths.h"
+#include "system.h"
 
 #define CAPSULE "tritlab.plan"
 #define MAX_IDLE 64
@@ -145,7 +145,7 @@ static size_t port_size(const plan *self, int port, int length) {
 static size_t slice_length(const plan *self, size_t left, int length, int threads) {
     const double cost = tl_program_cost(self->program, length) * (double)left;
     if (cost <= SLICE_COST) return left;
-    const double cores = fmax(1, fmin(threads, (double)sysconf(_SC_NPROCESSORS_ONLN)));
+    const double cores = fmax(1, fmin(threads, tl_processors()));
     return (size_t)fmin((double)left, fmax(cores, ceil((double)left / ceil(cost / cores / SLICE_COST))));
 }
 

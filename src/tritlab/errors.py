@@ -6,6 +6,9 @@ from difflib import get_close_matches
 from importlib import import_module
 from types import ModuleType
 
+#: The package tritlab_runtime is built from these same modules, but for those above `runtime` and for `export`.
+IS_RUNTIME_ONLY = __package__ != "tritlab"
+
 
 class Error(Exception):
     """The base of every error that tritlab raises on purpose."""
@@ -63,7 +66,8 @@ def require(module: str, extra: str) -> ModuleType:
     try:
         return import_module(module)
     except ImportError as error:
+        project = "./runtime" if IS_RUNTIME_ONLY else "."
         raise MissingExtraError(
             f"{module} is not installed. It comes with the {extra!r} extra: "
-            f'run `pip install ".[{extra}]"` in the tritlab checkout.'
+            f'run `pip install "{project}[{extra}]"` in the tritlab checkout.'
         ) from error

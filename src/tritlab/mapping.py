@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +15,10 @@ _TYPES = {"U8": "u1", "BOOL": "?", "U16": "<u2", "I16": "<i2", "I32": "<i4", "F3
 class _File(mmap.mmap):
     """Mapped for reading, so that dropping its pages loses nothing."""
 
+    def drop(self, start: int, count: int) -> None:
+        if sys.platform != "win32":  # which takes a file's pages back by itself
+            self.madvise(mmap.MADV_DONTNEED, start - start % mmap.PAGESIZE, count + start % mmap.PAGESIZE)
+
 
 def tensors_of(path: str | os.PathLike[str], header: Mapping[str, Any]) -> dict[str, np.ndarray]:
     """Return the tensors of a file that safetensors has validated. Its own reader would copy them."""
@@ -24,7 +29,7 @@ def tensors_of(path: str | os.PathLike[str], header: Mapping[str, Any]) -> dict[
         first, end = header[name]["data_offsets"]
         tensor = data[first:end].view(_TYPES[header[name]["dtype"]]).reshape(header[name]["shape"])
         tensors[name] = tensor if end - first >= _LEAST_MAPPED else tensor.copy()
-    mapped.madvise(mmap.MADV_DONTNEED)
+    mapped.drop(0, len(mapped))
     return tensors
 
 
@@ -41,5 +46,4 @@ def is_mapped(array: np.ndarray) -> bool:
 def drop(array: np.ndarray) -> None:
     """Give back the memory of a contiguous array, if it is mapped."""
     if (mapped := _file_of(array)) is not None:
-        start = array.ctypes.data - np.frombuffer(mapped, np.uint8).ctypes.data
-        mapped.madvise(mmap.MADV_DONTNEED, start - start % mmap.PAGESIZE, array.nbytes + start % mmap.PAGESIZE)
+        mapped.drop(array.ctypes.data - np.frombuffer(mapped, np.uint8).ctypes.data, array.nbytes)

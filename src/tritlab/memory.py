@@ -1,10 +1,35 @@
-"""Advice to glibc's allocator. Other systems' allocators get none."""
+"""How much memory there is and has been used, and advice to glibc's allocator. Other allocators get none."""
 
 import ctypes
+import os
 import platform
+import sys
 from functools import cache
+from pathlib import Path
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # the numbers of mallopt's options
+
+
+def installed_bytes() -> int:
+    """Return the machine's memory."""
+    if sys.platform == "win32":
+        status = (ctypes.c_uint64 * 8)(64)  # a MEMORYSTATUSEX, which begins with its own size
+        ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
+        return status[1]
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
+def peak_bytes() -> int:
+    """Return the most memory that this process has held."""
+    if sys.platform == "win32":
+        counters, own = (ctypes.c_uint64 * 9)(), ctypes.c_void_p(-1)  # PROCESS_MEMORY_COUNTERS, and this process
+        ctypes.windll.kernel32.K32GetProcessMemoryInfo(own, counters, ctypes.sizeof(counters))
+        return counters[1]
+    if sys.platform == "linux":  # there, getrusage reports the parent's peak if that was higher
+        return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 @cache

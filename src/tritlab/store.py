@@ -80,12 +80,16 @@ def check_writable(path: StrPath) -> None:
         target = Path(os.path.realpath(path))
         if target.exists() and not target.is_file():  # replacing it would remove a device or a pipe
             raise FileError(f"cannot write {path}: it is not an ordinary file.")
-        if target.exists() and not os.access(target, os.W_OK, effective_ids=True):  # a rename would not ask
+        if target.exists() and not _may(target, os.W_OK):  # a rename would not ask
             raise FileError(f"cannot write {path}: it is read-only.")
         if not target.parent.is_dir():
             raise FileError(f"cannot write {path}: there is no folder {Path(path).parent} (No such file or directory).")
-        if not os.access(target.parent, os.W_OK | os.X_OK, effective_ids=True):
+        if not _may(target.parent, os.W_OK | os.X_OK):
             raise FileError(f"cannot write {path}: its folder is read-only.")
+
+
+def _may(path: Path, access: int) -> bool:
+    return os.access(path, access, effective_ids=os.access in os.supports_effective_ids)
 
 
 def write_atomic(path: StrPath, data: bytes) -> None:

@@ -58,6 +58,36 @@ def stack_case(seed):
     return graph.graph(), x
 
 
+def residual_case(seed):
+    """Return blocks with shortcuts of every kind and perhaps an average, and a list of inputs."""
+    rng, builder = np.random.default_rng(seed), Builder()
+    shape = pick(rng, [1, 3]), pick(rng, [1, 5, 9]), pick(rng, [3, 8])
+    given = builder.input(shape)
+
+    def layer(x, channels, size, stride=1):
+        levels, kind = pick(rng, [TRIT, TRIT, TERNARY, BYTE, INT8]), pick(rng, [TERNARY, TERNARY, BINARY, INT4, INT8])
+        groups = channels if channels == x.shape[1] and rng.random() < 0.3 else 1
+        weights = Weights.pack(values(rng, kind, (channels, x.shape[1] // groups, size, size)), kind)
+        codes = apply(ops.Quantize(float(np.float32((200 if x is given else 3) / levels.peak)), levels), x)
+        window = Window((size, size), (stride, stride), padding=(size // 2,) * 4)
+        gain = 3 / (levels.peak * kind.peak * weights.fan_in**0.5)
+        sums = apply(ops.Conv(weights=weights, window=window, groups=groups), codes)
+        return affine(rng.uniform(-gain, gain, channels), rng.normal(size=channels))(sums)
+
+    x = layer(given, pick(rng, [4, 9, 16]), pick(rng, [1, 3])).at_least(0.0)
+    for _ in range(rng.integers(1, 4)):
+        channels, stride = pick(rng, [(x.shape[1], 1), (x.shape[1], 1), (pick(rng, [6, 18, 67]), pick(rng, [1, 2]))])
+        branch = layer(layer(x, pick(rng, [channels, 5]), 3, stride).at_least(0.0), channels, pick(rng, [1, 3]))
+        x = branch + (x if branch.shape == x.shape else layer(x, channels, 1, stride))
+        x = x.at_least(0.0) if rng.random() < 0.7 else x
+    if rng.random() < 0.6:
+        spans = (
+            np.array([[pick(rng, [0, side // 3]), side - pick(rng, [0, side // 3])]], np.int32) for side in x.shape[2:]
+        )
+        x = apply(ops.AveragePool(*spans, floats(7)[None]), x)
+    return builder.graph(x), [rng.integers(256, size=(2, *shape)).astype(np.float32)]
+
+
 def small_vgg(width=12):
     """Return the graph of the recipe fashion-mnist-tiny, with random weights and thresholds."""
     rng, same = np.random.default_rng(0), Window((3, 3), padding=(1, 1, 1, 1))

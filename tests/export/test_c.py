@@ -78,7 +78,9 @@ def test_random_programs(build, seed, input_type):
 
 
 @pytest.mark.parametrize("block", range(0, 80, 20))
-@pytest.mark.parametrize("case", [branching.branching_case, cases.special_case, sequences.token_case])
+@pytest.mark.parametrize(
+    "case", [branching.branching_case, cases.special_case, cases.residual_case, sequences.token_case]
+)
 def test_random_programs_of_every_operation(build, case, block):
     for seed in range(block, block + 20):
         graph, inputs = case(seed)
@@ -135,19 +137,19 @@ def test_ties_zeros_and_limits(build, name):
     [
         ("pairs", graphs.TRIT, 16_383, 8),
         ("pairs", graphs.TERNARY, 241, 16),
-        ("lanes", graphs.TRIT, 16_384, 8),
-        ("halves", graphs.BYTE, 64, 16),
-        ("lanes", graphs.BYTE, 65, 16),
-        ("lanes", graphs.BYTE, 65_537, 1),
-        ("lanes", graphs.BIT, 257, 1),
-        ("lanes", graphs.BYTE, 131_072, 1),
+        ("dots", graphs.TRIT, 16_384, 8),
+        ("halves", graphs.BYTE, 128, 16),
+        ("halves", graphs.INT8, 1_000, 7),
+        ("dots", graphs.BYTE, 65_537, 1),
+        ("dots", graphs.BIT, 257, 1),
+        ("dots", graphs.BYTE, 131_072, 1),
     ],
 )
 def test_narrow_sums_do_not_wrap(build, kernel, inputs, fan_in, pixels):
     # Random codes cancel; only aligned ones reach the limits of a nibble, a byte and a half-word.
-    w = np.array([1, -1, -1, 1])
+    w = np.resize([1, -1, -1, 1], 7 if kernel == "halves" else 4)
     x = np.resize([inputs.high, inputs.low, inputs.high], pixels)
-    weights = Weights.pack(np.repeat(w, fan_in).reshape(4, fan_in, 1, 1), graphs.TERNARY)
+    weights = Weights.pack(np.repeat(w, fan_in).reshape(len(w), fan_in, 1, 1), graphs.TERNARY)
     graph = graphs.chain((fan_in, pixels), ops.Quantize(1.0, inputs), ops.Conv(weights=weights, window=Window((1, 1))))
     assert kernel_of(plan(graph, "float32").steps[1]) == kernel
     sums = run(build(graph), graph, np.tile(x.astype(np.float32), (1, fan_in, 1)))
@@ -191,6 +193,37 @@ def test_float_literals_are_exact(value):
     assert float.fromhex(text.number(value).removesuffix("f")).hex() == value.hex()
 
 
+@pytest.mark.parametrize(("inputs", "bytes_an_element"), [(1, 1.5), (8, 3.6)])
+def test_a_shortcut_is_worked_out_again_or_kept_as_its_sums(build, inputs, bytes_an_element):
+    rng, same, builder = np.random.default_rng(0), Window((3, 3), padding=(1, 1, 1, 1)), Builder()
+
+    def layer(x, **options):
+        weights = Weights.pack(graphs.values(rng, graphs.TERNARY, (16, x.shape[1], 3, 3)), graphs.TERNARY)
+        return apply(ops.Conv(weights=weights, window=same, **options), x)
+
+    norm, trits = graphs.affine(rng.normal(0, 0.2, 16), rng.normal(size=16)), ops.Quantize(1.0, graphs.TRIT)
+    x = norm(layer(apply(ops.Quantize(100.0, graphs.TRIT), builder.input((inputs, 32, 32))))).at_least(0.0)
+    inner = layer(apply(trits, x), thresholds=np.tile(np.int32([0, 5]), (16, 1)), levels=graphs.TRIT)
+    whole = np.array([[0, 32]], np.int32)
+    graph = builder.graph(apply(ops.AveragePool(whole, whole, cases.floats(1024)[None]), norm(layer(inner)) + x))
+    assert footprint(graph, "uint8").ram_bytes < bytes_an_element * 16 * 32 * 32
+    image = rng.integers(256, size=(1, inputs, 32, 32), dtype=np.uint8)
+    assert_same_bits(run(build(graph, "uint8"), graph, image), reference.run(graph, image.astype(np.float32))[0])
+
+
+@pytest.mark.parametrize("input_type", ["uint8", "float32"])
+def test_a_large_output_lends_its_memory_even_if_it_is_the_input_too(build, input_type):
+    rng = np.random.default_rng(0)
+    first, last = (Weights.pack(graphs.values(rng, graphs.TERNARY, s), graphs.TERNARY) for s in ((20, 300), (300, 20)))
+    hidden = ops.Dense(weights=first, thresholds=np.tile(np.int32([-99, 99]), (20, 1)), levels=graphs.TRIT)
+    graph = graphs.chain((300,), ops.Quantize(1.0, graphs.BYTE), hidden, ops.Dense(weights=last), graphs.affine(2, 1))
+    assert footprint(graph, input_type).ram_bytes < 400
+    x, both, ram = rng.integers(256, size=(1, 300)), np.zeros(300, np.float32), np.zeros(400, np.uint8)
+    both.view(input_type)[:300] = x
+    assert build(graph, input_type)[0].model_run(*(ctypes.c_void_p(a.ctypes.data) for a in (both, both, ram))) == 0
+    assert_same_bits(both[None], reference.run(graph, x.astype(np.float32))[0])
+
+
 def test_weights_take_two_bits_and_a_layer_little_more_ram_than_its_input():
     rng, same = np.random.default_rng(0), Window((3, 3), padding=(1, 1, 1, 1))
     stair = {"thresholds": np.zeros((32, 2), np.int32), "levels": graphs.TERNARY}
@@ -201,7 +234,7 @@ def test_weights_take_two_bits_and_a_layer_little_more_ram_than_its_input():
     graph = graphs.chain((1, 32, 32), ops.Quantize(1.0, graphs.BYTE), *convolutions, *tail)
 
     layers = [step for step in plan(graph, "uint8").steps if step.macs]
-    assert [step.body.weights.nbytes - 3 for step in layers] == [weights.size // 4 for weights in w]
+    assert [step.body.weights.nbytes - 16 for step in layers] == [32 * 4, *(weights.size // 4 for weights in w[1:])]
     needs = footprint(graph, "uint8")
-    assert [step.kernel for step in needs.steps] == ["table", "halves", "pairs", "pairs", "lanes"]
+    assert [step.kernel for step in needs.steps] == ["table", "halves", "pairs", "pairs", "dots"]
     assert 32**3 < max(step.ram_bytes for step in needs.steps) <= needs.ram_bytes < 1.25 * 32**3

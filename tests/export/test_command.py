@@ -11,8 +11,8 @@ import pytest
 import tritlab
 from export import cases
 from support import graphs
-from tritlab.export import onnx_file
-from tritlab.export.c import folder, project
+from tritlab.export import folder, onnx_file
+from tritlab.export.c import project
 from tritlab.ir import ops
 from tritlab.ir.weights import Weights
 from tritlab.ir.window import Window
@@ -70,7 +70,7 @@ def test_the_runtime_is_copied_as_it_is(program, tmp_path, host):
     sources = {path.read_bytes() for path in project.runtime_sources().rglob("*") if path.is_file()}
     copies = {path.read_bytes() for path in (tmp_path / "out" / "tritlab").rglob("*") if path.is_file()}
     assert copies <= sources
-    assert (project.runtime_sources() / "kernels" / "scalar" / "pointwise.c").read_bytes() in copies
+    assert (project.runtime_sources() / "kernels" / "scalar" / "primitives.h").read_bytes() in copies
 
 
 @pytest.mark.parametrize(
@@ -150,7 +150,7 @@ def test_an_exported_folder_stays_itself_with_all_that_the_user_put_in_it(progra
     assert list(tmp_path.iterdir()) == [out]
 
 
-@pytest.mark.parametrize("call", ["os.link", "tritlab.export.c.stand_in._exchange"])
+@pytest.mark.parametrize("call", ["os.link", "tritlab.export.stand_in._exchange"])
 def test_a_file_system_that_cannot_link_or_exchange_gets_its_export(program, tmp_path, monkeypatch, call):
     def unsupported(*_):
         raise OSError(95, "Operation not supported")

@@ -1,16 +1,24 @@
-"""The test that cibuildwheel runs on each wheel. It needs NumPy and safetensors alone."""
+"""The test that cibuildwheel runs on each wheel of either package. It needs NumPy and safetensors alone."""
 
-from importlib import resources
+import pickle
+import sys
+import tempfile
+from importlib import import_module, resources, util
 from pathlib import Path
 
 import numpy as np
 
-import tritlab
+name = sys.argv[1] if sys.argv[1:] else "tritlab_runtime" if util.find_spec("tritlab_runtime") else "tritlab"
+package = import_module(name)
 
-assert resources.files("tritlab").joinpath("py.typed").is_file()
+assert resources.files(name).joinpath("py.typed").is_file()
 paths = sorted(Path(__file__).parents[1].glob("compatibility/release-*/*.trit"))
 assert paths
-for program in map(tritlab.load, paths):
-    x = np.random.default_rng(0).standard_normal((40, *program.input_shape), np.float32)
-    assert len({program.run(x, backend=backend, threads=2).tobytes() for backend in tritlab.backends()}) == 1
-print(len(paths), "programs agree on", *tritlab.backends())
+with tempfile.TemporaryDirectory() as folder:
+    for program in map(package.load, paths):
+        x = np.random.default_rng(0).standard_normal((40, *program.input_shape), np.float32)
+        program.save(Path(folder, "copy.trit"))
+        copies = package.load(Path(folder, "copy.trit")), pickle.loads(pickle.dumps(program))
+        outputs = [program.run(x, backend=backend, threads=2) for backend in package.backends()]
+        assert len({y.tobytes() for y in (*outputs, *(copy.run(x) for copy in copies))}) == 1
+print(len(paths), "programs agree on", *package.backends())

@@ -5,12 +5,14 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tomllib
 import venv
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+import tritlab
 from support import assert_same_bits, graphs
 from tritlab.runtime import Program
 
@@ -78,9 +80,51 @@ def test_running_and_exporting_c_need_numpy_and_safetensors_alone(sources, tmp_p
 
     assert "programs agree" in call(python, ROOT / "tests" / "install" / "check_wheel.py", cwd=tmp_path)
 
+    for command in [python.with_name("tritlab")], [python, "-m", "tritlab"]:
+        done = subprocess.run([*command, "run", "model.trit", "x.npy"], cwd=tmp_path, capture_output=True, text=True)
+        assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+        assert 'tritlab.load("model.trit").run(x)' in done.stderr
+
     # The wheel holds all the C that either export copies.
     for host in False, True:
         Program(graph).export(tmp_path / f"checkout-{host}", to="c", name="model", host=host)
         script = f"import tritlab; tritlab.load('model.trit').export('wheel-{host}', to='c', name='model', host={host})"
         call(python, "-c", script, cwd=tmp_path)
         call("diff", "-r", f"checkout-{host}", f"wheel-{host}", cwd=tmp_path)
+
+
+def test_the_runtime_stands_alone_and_beside_tritlab(sources, tmp_path):
+    venv.create(tmp_path / "env")
+    python = tmp_path / "env" / "bin" / "python"
+    pip = sys.executable, "-m", "pip", "--python", python
+    call(*pip, "install", "--quiet", sources["wheel"].parent / "clone" / "runtime")
+    call(*pip, "check")
+    assert {line.split("==")[0] for line in call(*pip, "list", "--format=freeze").split()} == {
+        "numpy",
+        "safetensors",
+        "tritlab-runtime",
+    }
+    check = python, ROOT / "tests" / "install" / "check_wheel.py"
+    assert call(*check, cwd=tmp_path).split("agree on")[1].split() == tritlab.backends()
+
+    graph, x = graphs.random_case(0)
+    Program(graph).save(tmp_path / "model.trit")
+    np.save(tmp_path / "x.npy", x)
+    script = "import tritlab_runtime; tritlab_runtime.load('model.trit').export('out', to='c')"
+    refusal = subprocess.run([python, "-c", script], cwd=tmp_path, capture_output=True, text=True).stderr
+    assert "MissingExtraError: tritlab_runtime only runs programs" in refusal
+
+    call(*pip, "install", "--quiet", "--no-deps", sources["wheel"])
+    both = "[package.load('model.trit').run(numpy.load('x.npy'), threads=2) for package in (tritlab, tritlab_runtime)]"
+    call(python, "-c", f"import numpy, tritlab, tritlab_runtime; numpy.save('y.npy', {both})", cwd=tmp_path)
+    assert_same_bits(np.load(tmp_path / "y.npy"), np.stack([Program(graph).run(x)] * 2))
+    call(*pip, "uninstall", "--quiet", "--yes", "tritlab-runtime")
+    assert "programs agree" in call(*check, cwd=tmp_path)
+
+
+def test_both_packages_have_one_version():
+    first, second = (
+        tomllib.loads((ROOT / name / "pyproject.toml").read_text())["project"] for name in (".", "runtime")
+    )
+    assert first["version"] == second["version"]
+    assert set(second["dependencies"]) < set(first["dependencies"])

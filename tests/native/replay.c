@@ -11,6 +11,12 @@
 #include "host.h"
 #include "lengths.h"
 
+#ifdef _WIN32
+#include <malloc.h>
+#define posix_memalign(memory, alignment, bytes) !(*(memory) = _aligned_malloc((bytes) + !(bytes), alignment))
+#define free _aligned_free
+#endif
+
 #define MAX_PORTS 16
 #define MAX_OWNED 4096
 

@@ -1,4 +1,4 @@
-"""The C export on emulated Cortex-M processors, under sanitisers, and as the host library."""
+"""The C export on emulated Cortex-M and RISC-V processors, under sanitisers, and as the host library."""
 
 import os
 import re
@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from microcontroller import firmware
-from microcontroller.__main__ import compare
+from microcontroller import firmware, networks
+from microcontroller.__main__ import CMSIS_NN, figures_of
 
 import tritlab
 from export import cases
@@ -57,7 +57,10 @@ def digits():
     return program, test.x
 
 
-@pytest.mark.parametrize(("core", "input_type"), [("m4", "float32"), ("m3", "uint8"), ("m0", "float32")])
+@pytest.mark.parametrize(
+    ("core", "input_type"),
+    [("m4", "float32"), ("m3", "uint8"), ("m0", "float32"), ("m55", "uint8"), ("rv32", "float32")],
+)
 def test_a_trained_model_gives_the_hosts_bytes(digits, tmp_path, core, input_type):
     program, x = digits
     program.export(tmp_path, to="c", name="model", input_type=input_type)
@@ -69,15 +72,35 @@ def test_a_trained_model_gives_the_hosts_bytes(digits, tmp_path, core, input_typ
 def test_the_tiny_network_fits_and_takes_under_half_an_instruction_a_multiply_add():
     # Instructions are counted, not timed, so the figures are the same on every run.
     program = Program(cases.small_vgg())
-    figures = compare(program, np.random.default_rng(0).integers(256, size=(2, 1, 28, 28), dtype=np.uint8), "m4")
+    figures = figures_of(program, np.random.default_rng(0).integers(256, size=(2, 1, 28, 28), dtype=np.uint8), "m4")
     assert figures["mismatches"] == 0
     assert figures["flash_bytes"] <= 64_000
     assert figures["ram_bytes"] <= 16_000
-    assert figures["instructions"] <= figures["int8_instructions"] / 2
     assert figures["instructions_a_mac"] < 0.5
 
     needs = footprint.footprint(graph_of(program), "uint8")
     assert 0 < figures["flash_bytes"] - needs.constant_bytes - needs.code_bytes < 1500  # start-up code and memset
+
+
+@pytest.mark.parametrize(
+    ("name", "activations", "gain", "most_ram"),
+    [
+        ("resnet8", "ternary", 3.3, 54_112),
+        ("ds-cnn", "ternary", 1.8, 17_802),
+        ("autoencoder", "ternary", 2, 5_000),
+        ("resnet8", "int8", 1.3, 1.2 * 54_112),
+        ("ds-cnn", "int8", 1.3, 1.2 * 17_802),
+        ("autoencoder", "int8", 1.3, 5_200),  # its input, its output of floats and the stack take 4,480
+    ],
+)
+def test_mlperf_tinys_networks_take_fewer_instructions_than_with_cmsis_nn(name, activations, gain, most_ram):
+    program, x = networks.compiled(name, activations, 1)
+    for core, least in [("m4", gain), ("m55", 1)][: 2 if activations == "ternary" else 1]:
+        figures = figures_of(program, x, core)
+        assert figures["mismatches"] == 0
+        assert CMSIS_NN[name][core] / figures["instructions"] >= least
+        assert figures["ram_bytes"] <= most_ram
+        assert figures["stack_bytes"] <= footprint.STACK_BYTES
 
 
 @pytest.fixture(scope="module")
@@ -88,6 +111,7 @@ def many_models(tmp_path_factory):
     graphs += [graph for graph, _ in cases.EDGES.values()]
     graphs += [graph for graph, _ in map(branching.branching_case, range(40)) if graph.weight_count < 30_000]
     graphs += [graph for graph, _ in map(sequences.token_case, range(30)) if graph.weight_count < 10_000]
+    graphs += [graph for graph, _ in map(cases.residual_case, range(24))]
     inputs = dict(cases.EDGES.values())
     kinds, lines = set(), []
     with pytest.MonkeyPatch.context() as patch:
@@ -99,7 +123,9 @@ def many_models(tmp_path_factory):
         )
         for index, graph in enumerate(graphs):
             name, input_type = f"m{index}", "uint8" if index % 3 == 1 and graph not in inputs else "float32"
-            kinds |= {plan.kernel_of(step) for step in plan.plan(graph, input_type).steps}
+            kinds |= {
+                plan.kernel_of(part) for step in plan.plan(graph, input_type).steps for part in plan.parts_of(step)
+            }
             for file, data in project.files(graph, name, input_type, for_host=False).items():
                 (folder / file).parent.mkdir(exist_ok=True)
                 (folder / file).write_bytes(data)
@@ -113,8 +139,12 @@ def many_models(tmp_path_factory):
                 )
             )
     assert kinds == {"table", *footprint._SHARED, *(kind.name.lower() for kind in Kind if kind != Kind.LAYER)}
-    checks = "".join(f"if (m{index}__main()) return {1 + index};\n" for index in range(len(graphs)))
-    (folder / "all.c").write_text("#define NO_STDIO\n" + "".join(lines) + f"int main(void) {{\n{checks}return 0;\n}}\n")
+    checks = "".join(
+        f"if (IS_TAKEN({index}) && m{index}__main()) return {1 + index};\n" for index in range(len(graphs))
+    )
+    head = "#define NO_STDIO\n#ifdef QUARTER\n#define IS_TAKEN(i) (i % 4 == QUARTER)\n"
+    head += "#else\n#define IS_TAKEN(i) 1\n#endif\n"
+    (folder / "all.c").write_text(head + "".join(lines) + f"int main(void) {{\n{checks}return 0;\n}}\n")
     return [folder / "all.c", *sorted(folder.glob("tritlab/*.c"))]
 
 
@@ -123,6 +153,9 @@ def many_models(tmp_path_factory):
     [
         ("m4", "-Os -std=gnu11 -ffp-contract=fast"),
         ("m4", "-Ofast -flto"),
+        # Its board has 512 KB of flash.
+        *(("m55", f"-DQUARTER={i} {flags}") for i, flags in enumerate(["-O0 -std=c99", "-Os", "-O2 -flto", "-Ofast"])),
+        ("rv32", "-Os -ffast-math"),
         ("m3", "-O0 -std=c99 -Wpedantic -mcpu=cortex-m0"),
     ],
 )
@@ -149,10 +182,11 @@ def test_the_runtime_calls_nothing_but_the_memory_functions(many_models, tmp_pat
     assert call("arm-none-eabi-size", tmp_path / "runtime.o", text=True).split()[7:9] == ["0", "0"]  # data and bss
 
 
-def test_the_cortex_m_example(digits, tmp_path):
+@pytest.mark.parametrize(("example", "core"), [("cortex-m", "m4"), ("risc-v", "rv32")])
+def test_the_example_firmware(digits, tmp_path, example, core):
     digits[0].export(tmp_path / "model", to="c", input_type="uint8")
-    cmake(EXAMPLES / "cortex-m", tmp_path / "build", f"-DMODEL={tmp_path / 'model'}")
-    firmware.emulate(tmp_path / "build" / "firmware", "m4")
+    cmake(EXAMPLES / example, tmp_path / "build", f"-DMODEL={tmp_path / 'model'}")
+    firmware.emulate(tmp_path / "build" / "firmware", core)
 
 
 def test_two_folders_build_together_and_a_damaged_model_fails_its_self_test(digits, tmp_path):
@@ -170,7 +204,7 @@ def test_two_folders_build_together_and_a_damaged_model_fails_its_self_test(digi
     )
     source = tmp_path / "first" / "first.c"
     # The first instruction, which subtracts the mean, turns into an addition.
-    source.write_text(re.sub(r"(step0_code\[\d+\] = {\s+)1,", r"\g<1>0,", source.read_text()))
+    source.write_text(source.read_text().replace("tl_do_subtract", "tl_do_add"))
     cmake(tmp_path, tmp_path / "build")
     call(tmp_path / "build" / "both")
     damaged = subprocess.run(tmp_path / "build" / "damaged", capture_output=True, text=True, check=False)

@@ -2,6 +2,30 @@
 #include "primitives.h"
 #include "transfers.h"
 
+/* Operands step by 1, or by 0 if they are literals. */
+TL_SPECIALISED void apply_strided(int primitive, size_t count, float *restrict y, const float *restrict a,
+                                  const size_t a_step, const float *restrict b, const size_t b_step,
+                                  const float *restrict c, const size_t c_step) {
+#define CASE(NAME, name, formula)                                                                            \
+    case TL_##NAME:                                                                                          \
+        for (size_t i = 0; i < count; i++) y[i] = tl_do_##name(a[i * a_step], b[i * b_step], c[i * c_step]); \
+        break;
+    switch ((tl_primitive)primitive) { TL_EACH_PRIMITIVE(CASE) }
+}
+
+/* Bit k of `varying` is set unless operand k is a literal. */
+static void apply(int primitive, size_t count, float *y, const float *const x[3], unsigned varying) {
+#define APPLY(bits) apply_strided(primitive, count, y, x[0], (bits) & 1, x[1], (bits) >> 1 & 1, x[2], (bits) >> 2)
+    switch (varying) {
+        case 1: APPLY(1); break;
+        case 3: APPLY(3); break;
+        case 5: APPLY(5); break;
+        case 6: APPLY(6); break;
+        case 7: APPLY(7); break;
+        default: APPLY(varying);
+    }
+}
+
 typedef struct {
     const tl_pointwise_step *step;
     const float *sources[TL_MAX_SOURCES];
@@ -22,7 +46,7 @@ static inline const float *operand(const machine *m, int slot) {
 static bool load_sources(machine *m, const tl_pass *pass, int first, int count) {
     for (int i = 0; i < m->step->sources_count; i++) {
         const tl_source *source = &m->step->sources[i];
-        if (TL_IS_HOSTED && source->buffer.port == TL_SUMS) {
+        if (source->buffer.port == TL_SUMS) {
             float *target = m->registers + source->target * m->step->piece;
             tl_gather(pass->sums, pass->sum_type, 0, (tl_rows){first - pass->first_sum, 0, 1, 1, count}, target);
             m->sources[i] = target;
@@ -46,7 +70,7 @@ static void run_instructions(const machine *m, int count) {
             x[k] = operand(m, code[2 + k]);
             varying |= (unsigned)!is_literal(step, code[2 + k]) << k;
         }
-        tl_apply(code[0], (size_t)count, m->registers + code[1] * step->piece, x, varying);
+        apply(code[0], (size_t)count, m->registers + code[1] * step->piece, x, varying);
     }
 }
 

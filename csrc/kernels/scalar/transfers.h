@@ -35,15 +35,15 @@ static inline tl_rows tl_locate(const tl_source *source, int first, int count) {
     do {                                                                                                              \
         const type *restrict from = (const type *)base + block.at;                                                    \
         const ptrdiff_t rows = block.rows, columns = block.columns, down = block.row_stride, step = block.stride;     \
-        if (TL_IS_HOSTED && step == 1) {                                                                              \
+        if (step == 1) {                                                                                              \
             for (ptrdiff_t r = 0; r < rows; r++) {                                                                    \
                 for (ptrdiff_t c = 0; c < columns; c++) x[r * columns + c] = (float)(from[r * down + c] less);        \
             }                                                                                                         \
-        } else if (TL_IS_HOSTED && step == 0) {                                                                       \
+        } else if (step == 0) {                                                                                       \
             for (ptrdiff_t r = 0; r < rows; r++) {                                                                    \
                 for (ptrdiff_t c = 0; c < columns; c++) x[r * columns + c] = (float)(from[r * down] less);            \
             }                                                                                                         \
-        } else if (TL_IS_HOSTED && columns == 3 && down == 1) {                                                       \
+        } else if (columns == 3 && down == 1) {                                                                       \
             for (ptrdiff_t r = 0; r < rows; r++) {                                                                    \
                 for (ptrdiff_t c = 0; c < 3; c++) x[3 * r + c] = (float)(from[r + c * step] less);                    \
             }                                                                                                         \
@@ -59,10 +59,8 @@ static void tl_gather(const void *base, int type, int low, tl_rows block, float 
         case TL_FLOAT32: GATHER(float, ); break;
         case TL_UINT8: GATHER(uint8_t, +low); break;
         case TL_INT32: GATHER(int32_t, ); break;
-#ifdef TL_HOSTED
         case TL_FLOAT64: GATHER(double, ); break;
         case TL_INT64: GATHER(int64_t, ); break;
-#endif
     }
 }
 
@@ -106,7 +104,7 @@ static bool tl_store(const tl_buffer *buffer, const tl_pass *pass, size_t first,
         tl_round_to_levels(x, buffer->levels, count, base + first);
     } else if (!tl_all_below(x, count, 0x4B800000)) {
         return false;
-    } else if (TL_IS_HOSTED && type == TL_INT64) {
+    } else if (type == TL_INT64) {
         for (size_t i = 0; i < count; i++) ((int64_t *)base)[first + i] = (int32_t)x[i];
     } else {
         for (size_t i = 0; i < count; i++) memcpy(base + 4 * (first + i), &(int32_t){(int32_t)x[i]}, 4);

@@ -72,7 +72,7 @@ TL_INLINE void tl_split_nibbles(u8v both, u8v high, u8v *lows, u8v *highs) {
 TL_INLINE u16v tl_settled(u16v x) {
 #if defined(__aarch64__)
     __asm__("" : "+w"(x));
-#elif !defined(TL_SIMDE)
+#elif defined(__x86_64__) && !defined(TL_SIMDE)
     __asm__("" : "+x"(x));
 #endif
     return x;

@@ -99,16 +99,24 @@ TL_COPIED void add_rows(const int share, const int kept, const int round, const 
 #define ADDER(name, count, ...)                                                                                   \
     static void name##_##count(const uint8_t *tables, const uint8_t *w, int width, bool is_first, u16v *planes) { \
         if (count > TABLES) return;                                                                               \
-        if (is_first) add_rows(__VA_ARGS__, count, tables, w, width, true, planes);                               \
-        if (!is_first) add_rows(__VA_ARGS__, count, tables, w, width, false, planes);                             \
+        if (is_first && !TL_SMALL_CODE)                                                                           \
+            add_rows(__VA_ARGS__, count, tables, w, width, true, planes);                                         \
+        else                                                                                                      \
+            add_rows(__VA_ARGS__, count, tables, w, width, is_first &&TL_SMALL_CODE, planes);                     \
     }
 #define LISTED(name, count, ...) [count] = name##_##count,
 /* clang-format off */
+#if TL_SMALL_CODE
+#define COUNTS(DO, name, ...) \
+    DO(name, 7, __VA_ARGS__) DO(name, 12, __VA_ARGS__) DO(name, 16, __VA_ARGS__) DO(name, 22, __VA_ARGS__) \
+    DO(name, 24, __VA_ARGS__)
+#else
 #define COUNTS(DO, name, ...) \
     DO(name, 4, __VA_ARGS__) DO(name, 6, __VA_ARGS__) DO(name, 7, __VA_ARGS__) DO(name, 9, __VA_ARGS__) \
     DO(name, 10, __VA_ARGS__) \
     DO(name, 12, __VA_ARGS__) DO(name, 14, __VA_ARGS__) DO(name, 16, __VA_ARGS__) DO(name, 19, __VA_ARGS__) \
     DO(name, 22, __VA_ARGS__) DO(name, 24, __VA_ARGS__)
+#endif
 /* clang-format on */
 #define ADDERS(name, share, kept, round)    \
     COUNTS(ADDER, name, share, kept, round) \

@@ -12,7 +12,7 @@
  *   narrow_32(a, b)       the lanes of a and then of b, in 16 bits, which they must fit
  *   narrow_16(a, b)       the same from 16 bits to unsigned bytes
  *   larger_bytes(a, b)    the larger of each two unsigned bytes
- *   fused_add(s, x, w)    s + x * w, rounded once
+ *   fused_add(s, x, w)    s + x * w, where the product is exact
  *   add_signed(s, x, w)   s + x * w in bytes, which wrap; each w is -1, 0 or 1
  *   at_least(a, b)        b where a < b, and else a; at_most(a, b) is b where b < a
  *   round_down(x)         the floor of each float; square_root likewise
@@ -53,6 +53,10 @@
 
 #define TL_PARTS (TL_VECTOR / 16)
 #define TL_AHEAD 4096 /* bytes */
+
+#ifndef TL_SMALL_CODE /* whether the code is downloaded, and so has fewer special cases */
+#define TL_SMALL_CODE 0
+#endif
 
 #define TL_INLINE static inline __attribute__((always_inline))
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import itertools
-import os
 import statistics
 import time
 from collections import defaultdict
@@ -25,6 +24,7 @@ from tritlab.bench import cpu
 from tritlab.bench.samples import sample_arrays, sample_input
 from tritlab.data.downloads import cache_folder
 from tritlab.errors import Error
+from tritlab.memory import installed_bytes
 from tritlab.runtime import Program, backends, engine_of, graph_of
 from tritlab.runtime.engine import core_file
 
@@ -158,7 +158,7 @@ def _memories(streaming_speed: float) -> dict[str, dict[str, float]]:
                 sizes[f"L{(folder / 'level').read_text().strip()}"] = parse_size((folder / "size").read_text())
     sizes = sizes or dict(_ASSUMED_CACHES)
     arrays = {name: size // 4 for name, size in sizes.items()} | {"DRAM": 4 * max(8 << 20, *sizes.values())}
-    sizes["DRAM"] = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    sizes["DRAM"] = installed_bytes()
     memories: dict[str, dict[str, float]] = {}
     for name, size in arrays.items():
         speed = _speed(min(size, _LARGEST_ARRAY))

@@ -12,8 +12,9 @@ import numpy as np
 
 from tritlab.analysis.counters.programs import arithmetic
 from tritlab.analysis.device import Term
-from tritlab.export.c.layers import LANES, DeviceLayer
-from tritlab.export.c.plan import plan
+from tritlab.export.c.bands import Mean
+from tritlab.export.c.layers import SHAPES, DeviceLayer
+from tritlab.export.c.plan import parts_of, plan
 from tritlab.export.c.table import Table
 from tritlab.ir.ops import UnknownOperationError
 from tritlab.ir.primitives import PRIMITIVES
@@ -27,13 +28,15 @@ Costs = Mapping[str, Mapping[Term, float]]
 #: The width of this processor's vectors.
 VECTOR_BYTES = 64 if backends()[-1].startswith("avx512") else 32 if backends()[-1].startswith("avx") else 16
 
-_PAIRS_BLOCK = 32
-
 #: For a device's file that lacks a kernel: the one that ran its layers before it.
 _OLDER = {
     "t2t2_tables": "t2t2_lookup",
     **dict.fromkeys(["u4t2_tables", "u8t2_tables", "u8t2_factored", "u8i8_pairs32"], "u8i8_quads32"),
     **dict.fromkeys(["u8t2_depthwise", "u8i8_depthwise32"], "u8i8_depthwise"),
+    "dots": "lanes",
+    "dots_bytes": "lanes_bytes",
+    "dots_wide": "plain",
+    "depthwise": "halves",
 }
 
 
@@ -75,10 +78,8 @@ def on_vectors(program: Program, vector_bytes: int) -> list[Workload]:
 
 def on_microcontroller(program: Program, input_type: str) -> list[Workload]:
     """Return the calls of the C export."""
-    return [
-        _device_layer(step, step.body) if isinstance(step.body, DeviceLayer) else _other(step.name, step.body, 1)
-        for step in plan(graph_of(program), input_type).steps
-    ]
+    parts = (part for step in plan(graph_of(program), input_type).steps for part in parts_of(step))
+    return [_device_layer(x, x.body) if isinstance(x.body, DeviceLayer) else _other(x.name, x.body, 1) for x in parts]
 
 
 def fit(
@@ -165,20 +166,25 @@ def _host_layer(step: Step, layer: steps.LayerStep, facts: Facts, vector_bytes: 
 
 def _device_layer(step: Step, layer: DeviceLayer) -> Workload:
     kept, taps, kernel = layer.output.pixels, layer.pool_height * layer.pool_width, layer.kernel
-    padded = math.ceil(kept / layer.tile) * (LANES if kernel in ("pairs", "halves") else taps)
-    channels = layer.groups * _rounded_up(layer.outputs, LANES if kernel == "lanes" else 1)
-    terms = _layer_terms(padded, kept, channels, layer.groups, layer.depth, layer.window.height, layer.output)
+    (patches, block), channels = SHAPES[kernel], layer.groups * layer.outputs
+    padded = math.ceil(kept / (patches // taps)) * patches if kernel == "pairs" else _rounded_up(kept * taps, patches)
+    depth = _rounded_up(layer.depth, {"halves": 4, "dots": 64 // max(layer.bits, 1)}.get(kernel, 1))
+    terms = _layer_terms(padded, kept, channels, layer.groups, depth, layer.window.height, layer.output)
     terms["weights"] = padded * channels  # here, the sums before pooling
-    if kernel == "pairs":  # it builds its tables anew for each block of channels
-        terms["tables"] = terms["reads"] * math.ceil(layer.outputs / _PAIRS_BLOCK)
-    weights = layer.weight_levels.as_levels()
-    kind = arithmetic(weights, layer.input.levels.as_levels())
-    if kernel == "lanes" and kind == "int8":
-        kernel += "_bytes"
-    elif weights is None:
+    if kernel in ("pairs", "halves"):  # they build their tables anew for each block of channels
+        terms["tables"] = terms["reads"] * math.ceil(layer.outputs / block)
+    elif kernel != "floats":
+        terms["tables"] = padded * layer.groups
+    if kernel != "pairs" and layer.output.levels.spacing:  # which are bisected
+        terms["thresholds"] = padded * channels * math.log2(layer.output.levels.high - layer.output.levels.low + 1)
+    kind = arithmetic(layer.op_levels, layer.input.levels.as_levels())
+    if kernel == "dots" and (layer.bits > 2 or not layer.is_in_bytes):
+        kernel += "_wide" if layer.bits > 2 else "_bytes"
+    elif layer.op_levels is None:
         kernel += "_unpacked"
     terms = {term: layer.maps * amount for term, amount in terms.items()}
-    return Workload(step.name, kernel, terms, kind, step.macs, layer.weights.nbytes, _moved(layer))
+    stand_in = _OLDER.get(kernel, "")
+    return Workload(step.name, kernel, terms, kind, step.macs, layer.weights.nbytes, _moved(layer), stand_in)
 
 
 def _other(name: str, body: Body, vector_bytes: int) -> Workload:
@@ -299,6 +305,7 @@ _OTHERS: dict[type[Body], Callable[[Any, int], Workload]] = {
     **{kind: _by_traffic for kind in steps.Transform.__subclasses__() if kind.__module__ == steps.__name__},
     steps.PointwiseStep: _pointwise,
     Table: _table,
+    Mean: lambda mean, vector_bytes: _average(mean.step, vector_bytes),
     steps.PoolStep: _pool,
     steps.AverageStep: _average,
     steps.ReduceStep: _reduce,

@@ -15,6 +15,8 @@ def describe() -> dict[str, Any]:
     if sys.platform == "darwin":
         name = subprocess.run(["sysctl", "-n", "machdep.cpu.brand_string"], capture_output=True, text=True, check=False)
         return {"name": name.stdout.strip() or platform.machine(), "features": []}
+    if sys.platform == "win32":
+        return {"name": platform.processor() or platform.machine(), "features": []}
     lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
     info = {key.strip(): value.strip() for key, _, value in lines}
     flags = (info.get("flags") or info.get("Features") or "").split()

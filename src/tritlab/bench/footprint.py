@@ -4,7 +4,6 @@ Run as a module, this is that process.
 """
 
 import json
-import resource
 import subprocess
 import sys
 import time
@@ -13,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from tritlab.bench.engines import PEERS, Engine, EngineError, tritlab_engine
+from tritlab.memory import peak_bytes
 
 
 def footprint(engine: Engine, backend: str | None, path: Path, inputs: Path) -> dict[str, float]:
@@ -25,14 +25,6 @@ def footprint(engine: Engine, backend: str | None, path: Path, inputs: Path) -> 
     if done.returncode:
         raise EngineError(f"{engine.name} failed in a process of its own: {' '.join(done.stderr.split())[-500:]}")
     return dict(json.loads(done.stdout.splitlines()[-1]))
-
-
-def peak_bytes() -> int:
-    """Return the most memory that this process has held."""
-    if sys.platform == "linux":  # there, getrusage reports the parent's peak if that was higher
-        status = Path("/proc/self/status").read_text()
-        return 1024 * int(status.partition("VmHWM:")[2].split()[0])
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def _measure(name: str, backend: str | None, path: str, inputs: str) -> dict[str, float]:

@@ -12,27 +12,29 @@ from tritlab.cli.output import JsonFlag, print_facts, print_json
 
 def export(
     model: ModelArgument,
-    to: Annotated[str, typer.Option(metavar="onnx|qonnx|c", help="The target.")],
-    out: Annotated[Path, typer.Option(metavar="PATH", help="A file for ONNX and QONNX, and a folder for C.")],
+    to: Annotated[str, typer.Option(metavar="onnx|qonnx|c|web", help="The target.")],
+    out: Annotated[Path, typer.Option(metavar="PATH", help="A file for ONNX and QONNX, or else a folder.")],
     int2: Annotated[bool, typer.Option("--int2", help="ONNX: store weights at two bits. It needs opset 25.")] = False,
     name: Annotated[
         str | None, typer.Option(help="C: what files and symbols begin with. The default is the folder's name.")
     ] = None,
     input_type: InputType = "float32",
-    host: Annotated[bool, typer.Option("--host", help="C: for Linux, with vector kernels and threads.")] = False,
+    host: Annotated[bool, typer.Option("--host", help="C: for a PC, with vector kernels and threads.")] = False,
     activations: Annotated[
         str, typer.Option(metavar="thresholds|quant", help="QONNX: thresholds for FINN, or Quant nodes for hls4ml.")
     ] = "thresholds",
     as_json: JsonFlag = False,
 ) -> None:
-    """Write a program as ONNX, as QONNX, or as C for a microcontroller or the host."""
+    """Write a program as ONNX, as QONNX, as C for a microcontroller or the host, or for the web."""
     from tritlab.export.c.footprint import footprint
     from tritlab.runtime import graph_of, load
 
     program = load(model)
     program.export(out, to, int2=int2, name=name, input_type=input_type, host=host, activations=activations)
     sizes = {}
-    if to != "c":
+    if to == "web":
+        sizes = {"model": (out / "model.bin").stat().st_size, "runtime": (out / "tritlab.wasm").stat().st_size}
+    elif to != "c":
         sizes = {"file": out.stat().st_size}
     elif not host:
         needs = footprint(graph_of(program), input_type)
@@ -41,4 +43,6 @@ def export(
         print_json({"path": str(out), "to": to} | {f"{what}_bytes": count for what, count in sizes.items()})
     else:
         labels = {"file": "size", "constant": "constants", "ram": "RAM"}
-        print_facts([("wrote", str(out)), *((labels[what], f"{count:,} bytes") for what, count in sizes.items())])
+        print_facts(
+            [("wrote", str(out)), *((labels.get(what, what), f"{count:,} bytes") for what, count in sizes.items())]
+        )

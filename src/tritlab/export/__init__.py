@@ -1,4 +1,4 @@
-"""A graph as ONNX, QONNX or C. Each target's imports wait until it is asked for."""
+"""A graph as ONNX, QONNX, C or a web page. Each target's imports wait until it is asked for."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from tritlab.ir.graph import Graph
     from tritlab.store import StrPath
 
-TARGETS = ("onnx", "qonnx", "c")
+TARGETS = ("onnx", "qonnx", "c", "web")
 ACTIVATIONS = ("thresholds", "quant")
 INPUT_TYPES = ("float32", "uint8")
 
@@ -48,15 +48,19 @@ def write(
         if given and to != target:
             raise InputError(f"the {option} option applies to the target {target}, not to {to}.")
 
-    if graph.lengths and not (to == "onnx" or host):
+    if graph.lengths and not (to in ("onnx", "web") or host):
         raise InputError(
             f"the export to {'a microcontroller' if to == 'c' else to} has fixed shapes. Compile without max_length, "
-            "at the length that is wanted; or export to onnx, or to c for the host."
+            "at the length that is wanted; or export to onnx, to web, or to c for the host."
         )
     if to == "c":
         from tritlab.export.c import project
 
         project.write(graph, path, name, input_type, host)
+    elif to == "web":
+        from tritlab.export.web import site
+
+        site.write(graph, path)
     else:
         require("onnx", "export")
         from tritlab.export import onnx_file

@@ -1,6 +1,7 @@
 """One writer for a folder at a time. The system lets go of the lock when its process ends, however that happens."""
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -41,7 +42,8 @@ def holding(folder: Path, is_new: bool = False) -> Iterator[None]:
                         f"{folder} is in use by another tritlab command. Wait for its end, or choose another --out."
                     ) from error
             # While it is still held. filelock starts again if it has locked a file that is gone.
-            stack.callback((folder / NAME).unlink, missing_ok=True)
+            if sys.platform != "win32":  # where an open file cannot be removed, and filelock does it afterwards
+                stack.callback((folder / NAME).unlink, missing_ok=True)
         yield
 
 

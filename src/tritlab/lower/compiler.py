@@ -10,11 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from tritlab.errors import CompileError, InputError
+from tritlab.ir.fold import fold
 from tritlab.ir.graph import Graph
 from tritlab.ir.structure import Structure
 from tritlab.ir.types import InvalidGraphError
 from tritlab.lower.capture import Captured, capture, plain
-from tritlab.lower.fold import fold
 from tritlab.lower.language import check_tokenizer, is_causal, with_language
 from tritlab.lower.lengths import for_any_length
 from tritlab.lower.sequences import Sequences

@@ -13,6 +13,8 @@ from tritlab.plan.target import Target
 from tritlab.plan.views import Order, View, merged, nest_of
 
 _BLOCK = 128  # elements, a multiple of those that any vector backend takes at once
+_LONGEST_PIECE = 768  # elements that a step takes at a time
+_REPEATED = 1536  # short rows are taken together up to this many elements
 
 
 class Fusion:
@@ -49,8 +51,8 @@ class Fusion:
         kept = {
             b: place for b, place in self.results.items() if is_read(b) or b.port != NO_PORT or b.type == Type.INT32
         }
-        row, piece = self._pieces(target)
-        placed = [_placed(source, row, piece, target) for source in self._sources]
+        row, piece = self._pieces() if target.for_speed else (self.size, self.size)
+        placed = [_placed(source, row, piece) for source in self._sources] if target.for_speed else self._sources
         given = tuple((source.buffer.port == SUMS, source.target >= 0) for source in placed)
         stored = tuple((place, buffer.type, buffer.levels.as_levels()) for buffer, place in kept.items())
         found = instructions(Outline(tuple(self._expressions), given, stored, target.for_speed))
@@ -82,20 +84,17 @@ class Fusion:
         )
         return -len(self._sources)
 
-    def _pieces(self, target: Target) -> tuple[int, int]:
+    def _pieces(self) -> tuple[int, int]:
         """Return a row, which is the shortest run of any source, and the elements to take at a time."""
         nested = [source for source in self._sources if len(source.axes) > 1]
-        runs = (s.axes[-1].side for s in nested if not (target.for_speed and _is_periodic(s)))
+        runs = (s.axes[-1].side for s in nested if not _is_periodic(s))
         # A source whose runs follow the length is loaded into a register, which suits any piece.
-        row = min(
-            (run for run in runs if not vary([run])), default=target.longest_piece if vary([self.size]) else self.size
-        )
-        if target.for_speed and row <= target.repeated:
+        row = min((run for run in runs if not vary([run])), default=_LONGEST_PIECE if vary([self.size]) else self.size)
+        if row <= _REPEATED:
             # Each constant is repeated to a piece's length, so a small step takes few inputs at a time.
-            lengths = range(row, min(target.repeated, max(int(self.size), row, 2 * _BLOCK)) + 1, row)
+            lengths = range(row, min(_REPEATED, max(int(self.size), row, 2 * _BLOCK)) + 1, row)
             return row, min(lengths, key=lambda length: (length % _BLOCK + _BLOCK / 4) / length)
-        piece = target.longest_piece if row > target.longest_piece else max(row, target.repeated // row * row)
-        return row, piece if target.for_speed else min(piece, self.size)
+        return row, _LONGEST_PIECE
 
 
 @lru_cache(maxsize=1024)
@@ -117,7 +116,7 @@ def _lies_like(source: Source, result: Buffer) -> bool:
     return are_floats and (buffer.size, source.start, strides) == (result.size, 0, [1])
 
 
-def _placed(source: Source, row: int, piece: int, target: Target) -> Source:
+def _placed(source: Source, row: int, piece: int) -> Source:
     """Return a source with the target -1 if it needs no register. A constant is repeated to that end."""
     buffer, last = source.buffer, source.axes[-1]
     if buffer.port != NO_PORT or buffer.type != Type.FLOAT32 or last.stride != 1:
@@ -129,15 +128,15 @@ def _placed(source: Source, row: int, piece: int, target: Target) -> Source:
     else:
         return source
     if buffer.constant is not None:
-        copies, rest = divmod(reach + target.slack // 4, buffer.size)
+        copies, rest = divmod(reach + SLACK // 4, buffer.size)
         repeated = np.concatenate([*[buffer.constant] * copies, buffer.constant[:rest]])
         buffer = Buffer(constant=repeated, size=buffer.size)
     return Source(buffer, source.start, source.axes, -1)
 
 
 def scratch_bytes(step: PointwiseStep) -> int:
-    """Return the room for a step's registers, and with links for its slots' addresses."""
+    """Return the room for a step's registers and its slots' addresses. A microcontroller's maps need none."""
     if step.links is None:
-        return 4 * step.registers * step.piece
+        return 0
     slots = len(step.sources) + len(step.results) + step.registers
     return step.registers * -(-4 * step.piece // SLACK) * SLACK + 8 * slots + SLACK

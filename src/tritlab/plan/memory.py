@@ -15,6 +15,8 @@ from tritlab.ir.types import check
 from tritlab.plan.steps import Buffer, Geometry, LayerStep, Map, Offset, PointwiseStep, Step
 from tritlab.plan.target import Target
 
+Lead = tuple[Buffer, Buffer, int]  # as in `Step.leads`
+
 _STARTS = 4  # of the fullest steps, from each of which a placement is tried
 
 
@@ -31,14 +33,16 @@ def aligned(count: int, target: Target) -> int:
     return -(-int(count) // target.alignment) * target.alignment
 
 
-def sliding_lead(source: Map, result: Map, window: Geometry, pool: tuple[int, int], tile: int) -> int:
-    """Return the lead of a step that writes `tile` pixels at a time, and may read their windows until it has."""
+def sliding_lead(
+    source: Map, result: Map, pixel_bytes: int, window: Geometry, pool: tuple[int, int], ahead: int
+) -> int:
+    """Return the lead of a step that may write some pixels `ahead` of the first whose window it still reads."""
     y = (np.arange(result.height) * pool[0] * window.stride_y - window.top).clip(0, source.height - 1)
     x = (np.arange(result.width) * pool[1] * window.stride_x - window.left).clip(0, source.width - 1)
     first_read = (y[:, None] * source.width + x).ravel() * source.pixel_bytes
-    still_needed = np.minimum.accumulate(first_read[::-1])[::-1][::tile]
-    written = np.minimum(np.arange(1, len(still_needed) + 1) * tile, result.pixels)
-    return int((written * result.pixel_bytes - still_needed).max())
+    still_needed = np.minimum.accumulate(first_read[::-1])[::-1]
+    written = np.minimum(np.arange(result.pixels) + ahead, result.pixels)
+    return int((written * pixel_bytes - still_needed).max())
 
 
 def place(steps: Sequence[Step], target: Target) -> Placement:
@@ -104,13 +108,18 @@ class _Lives:
         self._over = np.full(len(first), -1)
         self._leads = self.sizes.copy()
         for index, step in enumerate(steps):
-            result, (source, *others) = step.body.writes()[0], step.body.reads()
-            if step.lead is not None and result.in_arena and last.get(source) == index and source not in others:
-                at = numbers[result]
-                self._over[at], self._leads[at] = (
-                    numbers[source],
-                    min(self.sizes[at], aligned(max(0, step.lead), target)),
-                )
+            # Of several ways, those that save most. A buffer takes part in one.
+            paired = set[Buffer]()
+            for result, source, lead in sorted(
+                step.leads, key=lambda each: each[2] - min(each[0].bytes, each[1].bytes)
+            ):
+                if result.in_arena and last.get(source) == index and not paired & {result, source}:
+                    paired |= {result, source}
+                    at = numbers[result]
+                    self._over[at], self._leads[at] = (
+                        numbers[source],
+                        min(self.sizes[at], aligned(max(0, lead), target)),
+                    )
 
     def greedy(self, order: Iterable[int], upwards: bool) -> np.ndarray:
         """Return offsets, each chosen in turn to widen the arena least: the lowest such, or the highest."""

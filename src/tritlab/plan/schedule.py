@@ -17,6 +17,7 @@ from tritlab.plan.caching import with_cache
 from tritlab.plan.fusion import Fusion, scratch_bytes
 from tritlab.plan.layouts import wanted_orders
 from tritlab.plan.output_stage import pools_of_sums, valleys, with_sums_pooled
+from tritlab.plan.shortcuts import with_shortcuts_as_sums
 from tritlab.plan.steps import NO_PORT, SUMS, Buffer, LayerStep, Map, Offset, Plan, PointwiseStep, Step, Type
 from tritlab.plan.target import HOST, Target
 from tritlab.plan.views import Order, View, channels_last, row_major
@@ -48,7 +49,7 @@ def _share_packings(steps: list[Step]) -> None:
 def schedule(graph: Graph, target: Target) -> list[Step]:
     """Return the steps from the caller's inputs to the caller's outputs. The arena's buffers have no offsets yet."""
     graph = compounds.expanded(graph, [compounds.Magnitude])
-    return _Scheduler(with_sums_pooled(graph) if target.for_speed else graph, target).steps()
+    return _Scheduler(with_sums_pooled(graph) if target.for_speed else with_shortcuts_as_sums(graph), target).steps()
 
 
 @dataclass
@@ -188,7 +189,11 @@ class _Scheduler:
 
         latest = max(views.values(), key=lambda view: self._writers[view.buffer])
         place = self._writers[latest.buffer]
+        writer = self._drafts[place].step
+        if not self._target.for_speed and writer and isinstance(writer.body, LayerStep) and latest.shape == shape:
+            place = len(self._drafts) - 1  # so that the chains of two layers meet in one step
         fusion = self._drafts[place].fusion if self._target.for_speed or place == len(self._drafts) - 1 else None
+        fusion = fusion if fusion and fusion.size == self._graph.types[value].size else None
         if fusion and fusion.can_take(expression, joining := operands(latest.order), latest.order):
             result = self._new(value, latest.order)
             fusion.add(expression, joining, latest.order, result.buffer)

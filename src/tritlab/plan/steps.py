@@ -108,7 +108,7 @@ class Buffer(Struct):
 
     @property
     def bytes(self) -> int:
-        return self.size * (1 if self.type == Type.UINT8 else 4)
+        return self.size * {Type.UINT8: 1, Type.INT16: 2}.get(self.type, 4)
 
 
 @dataclass(eq=False)
@@ -223,7 +223,7 @@ class PointwiseStep(Body):
     #: On the host, the sources whose place the first result may take, if no later step reads them.
     spent: list[Buffer] = python_only()
 
-    c_name, kind, code_bytes = "tl_pointwise_step", Kind.POINTWISE, 2996
+    c_name, kind = "tl_pointwise_step", Kind.POINTWISE
 
     def reads(self) -> list[Buffer]:
         return [source.buffer for source in self.sources]
@@ -243,7 +243,7 @@ class PoolStep(Transform):
     window: Geometry
     flip: np.ndarray | None  # uint8
 
-    c_name, kind, code_bytes = "tl_pool_step", Kind.POOL, 1180
+    c_name, kind, code_bytes = "tl_pool_step", Kind.POOL, 1164
 
 
 @dataclass(eq=False)
@@ -283,7 +283,7 @@ class AverageStep(Transform):
     bounds: np.ndarray | None  # int32
     divisors: np.ndarray | None  # float32
 
-    c_name, kind, code_bytes = "tl_average_step", Kind.AVERAGE, 640
+    c_name, kind, code_bytes = "tl_average_step", Kind.AVERAGE, 612
 
 
 @dataclass(eq=False)
@@ -292,7 +292,7 @@ class ReduceStep(Transform):
     length: Count
     inner: Count
 
-    c_name, kind, code_bytes = "tl_reduce_step", Kind.REDUCE, 748
+    c_name, kind, code_bytes = "tl_reduce_step", Kind.REDUCE, 668
 
 
 @dataclass(eq=False)
@@ -313,7 +313,7 @@ class CopyStep(Transform):
     indices: np.ndarray | None  # int32
     fill: Bits
 
-    c_name, kind, code_bytes = "tl_copy_step", Kind.COPY, 812
+    c_name, kind, code_bytes = "tl_copy_step", Kind.COPY, 912
 
 
 @dataclass(eq=False)
@@ -349,7 +349,7 @@ class StandardizeStep(Transform):
     width: int
     eps: float
 
-    c_name, kind, code_bytes = "tl_standardize_step", Kind.STANDARDIZE, 1040
+    c_name, kind, code_bytes = "tl_standardize_step", Kind.STANDARDIZE, 880
 
 
 @dataclass(eq=False)
@@ -357,7 +357,7 @@ class TokensStep(Transform):
     peaks: Buffer
     width: Count
 
-    c_name, kind, code_bytes = "tl_tokens_step", Kind.TOKENS, 560
+    c_name, kind, code_bytes = "tl_tokens_step", Kind.TOKENS, 516
 
     def writes(self) -> list[Buffer]:
         return [self.result, self.peaks]
@@ -386,7 +386,7 @@ class MatMulStep(Body):
     depth: Count
     width: Count
 
-    c_name, kind, code_bytes = "tl_matmul_step", Kind.MATMUL, 576
+    c_name, kind, code_bytes = "tl_matmul_step", Kind.MATMUL, 444
 
     def reads(self) -> list[Buffer]:
         return [self.a.buffer, self.b.buffer]
@@ -417,7 +417,7 @@ class AttentionStep(Body):
     place: int = 0
     head_bytes: int = 0
 
-    c_name, kind, code_bytes = "tl_attention_step", Kind.ATTENTION, 2372
+    c_name, kind, code_bytes = "tl_attention_step", Kind.ATTENTION, 2096
 
     def reads(self) -> list[Buffer]:
         return [operand.buffer for operand in (self.q, self.k, self.v, self.mask)]
@@ -435,8 +435,8 @@ class Step(Struct):
     cost: float = 0.0
     name: str = python_only(default="")  # of the module that it begins with
     macs: int = python_only(default=0)
-    #: How many bytes before its first source its first result must begin to lie over it. None if it may not.
-    lead: int | None = python_only(default=None)
+    #: Results that may lie over a source, each with that source and by how many bytes it must then begin earlier.
+    leads: list[tuple[Buffer, Buffer, int]] = python_only(default_factory=list)
 
     c_name = "tl_step"
 

@@ -9,8 +9,6 @@ from tritlab.plan.steps import SLACK
 class Target:
     """What a plan may count on, and whether it saves time or memory first."""
 
-    longest_piece: int  # elements that a pointwise step takes at a time
-    repeated: int  # short rows are taken together up to this many elements
     alignment: int  # of the arena's buffers
     slack: int  # bytes after each buffer that kernels may read
     #: Whether an expression joins any earlier step that it can, a layer too. Otherwise it joins only the expression
@@ -18,5 +16,5 @@ class Target:
     for_speed: bool
 
 
-HOST = Target(longest_piece=768, repeated=1536, alignment=SLACK, slack=SLACK, for_speed=True)
-MICROCONTROLLER = Target(longest_piece=64, repeated=32, alignment=4, slack=0, for_speed=False)
+HOST = Target(alignment=SLACK, slack=SLACK, for_speed=True)
+MICROCONTROLLER = Target(alignment=4, slack=0, for_speed=False)

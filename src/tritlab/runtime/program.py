@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tritlab import export, store
+from tritlab import store
 from tritlab.cores import available_threads
-from tritlab.errors import InputError, OutOfMemoryError, memory_errors
+from tritlab.errors import IS_RUNTIME_ONLY, InputError, MissingExtraError, OutOfMemoryError, memory_errors
 from tritlab.ir import file
 from tritlab.ir.graph import Graph
 from tritlab.ir.types import InvalidGraphError
@@ -166,15 +166,19 @@ class Program:
         """Write the program for another runtime. Nothing is replaced but an earlier export.
 
         Args:
-            path: A file for ONNX and QONNX, and a folder for C.
-            to: "onnx", "qonnx" or "c".
+            path: A file for ONNX and QONNX, and a folder for C and the web.
+            to: "onnx", "qonnx", "c" or "web".
             int2: For ONNX, store ternary and binary weights at two bits, which needs opset 25.
             name: For C, what the model's files and symbols begin with. The default is the folder's name.
             input_type: For C, the type of the input's elements: "float32" or "uint8".
-            host: For C, use the vector kernels and threads of a Linux host, in place of a microcontroller's kernels.
+            host: For C, use the vector kernels and threads of a PC, in place of a microcontroller's kernels.
             activations: For QONNX, "thresholds" writes them exactly, as FINN reads them. "quant" writes the whole
                 network in fixed point with `Quant` nodes, as hls4ml reads it.
         """
+        if IS_RUNTIME_ONLY:
+            raise MissingExtraError("tritlab_runtime only runs programs. Install tritlab to export one.")
+        from tritlab import export
+
         check_traced(self, "export")
         export.write(
             self._graph, path, to, int2=int2, name=name, input_type=input_type, host=host, activations=activations

@@ -6,34 +6,37 @@ from typing import Any
 
 import numpy as np
 
-from tritlab.export.c.plan import kernel_of, plan
+from tritlab.export.c.layers import DeviceLayer
+from tritlab.export.c.maps import map_of
+from tritlab.export.c.plan import kernel_of, parts_of, plan
 from tritlab.ir.graph import Graph
 from tritlab.plan.memory import aligned
-from tritlab.plan.steps import Body, Kind, Struct
+from tritlab.plan.steps import Body, PointwiseStep, Struct
 from tritlab.plan.target import MICROCONTROLLER
 
 #: The most stack that a run was seen to take on a Cortex-M, rounded up.
 STACK_BYTES = 1024
 
 # What a layer's kernel brings in besides itself.
-_SHARED = {"pairs": "tiles", "halves": "tiles", "lanes": "each_patch", "plain": "each_patch", "floats": "each_patch"}
+_SHARED = {"pairs": "tiles", **dict.fromkeys(["halves", "dots", "depthwise", "floats"], "each_patch")}
 
 # Bytes of the layers' code, as arm-none-eabi-gcc 12.2 builds them at -O2 for a Cortex-M4 with its FPU.
 _CODE = {
-    "pairs": 2264,
-    "halves": 1084,
-    "tiles": 1640,
-    "lanes": 884,
-    "plain": 120,
-    "floats": 172,
-    "each_patch": 904,
+    "pairs": 2344,
+    "halves": 1800,
+    "dots": 1700,
+    "depthwise": 352,
+    "floats": 268,
+    "tiles": 1970,
+    "each_patch": 2300,
 }
-_CALL_BYTES = 24
+_MAP_BYTES, _MAP_LINE_BYTES = 50, 16
+_CALL_BYTES = 32
 
 
 @dataclass(frozen=True)
 class StepFootprint:
-    """One call of the exported model. A layer's step includes the pooling that is fused with it."""
+    """One step of the exported model. A layer's includes its pooling, and the rest of its band."""
 
     name: str  # of the module that it begins with
     kernel: str
@@ -58,14 +61,24 @@ def footprint(graph: Graph, input_type: str = "float32") -> Footprint:
     seen: set[Any] = set()
     steps = []
     for step, used in zip(planned.steps, planned.placement.used, strict=True):
-        constant = _own_bytes(step.body) + sum(size for key, size in _pointed_to(step.body) if _is_new(key, seen))
+        constant = sum(_constant_bytes(part.body, seen) for part in parts_of(step))
         ram = used + aligned(step.scratch, MICROCONTROLLER)
         steps.append(StepFootprint(step.name, kernel_of(step), step.macs, constant, ram))
-    kernels = {step.kernel for step in steps} & _SHARED.keys()
+    bodies = [part.body for step in planned.steps for part in parts_of(step)]
+    kernels = {body.kernel for body in bodies if isinstance(body, DeviceLayer)}
     code = sum(_CODE[piece] for piece in kernels | {_SHARED[kernel] for kernel in kernels})
-    code += sum(kind.code_bytes for kind in {type(step.body) for step in planned.steps if step.kind != Kind.LAYER})
+    code += sum(kind.code_bytes for kind in set(map(type, bodies)) - {DeviceLayer, PointwiseStep})
+    maps = {map_of(body, input_type) for body in bodies if isinstance(body, PointwiseStep)}
+    code += sum(_MAP_BYTES + _MAP_LINE_BYTES * each.work for each in maps)
     constants = sum(step.constant_bytes for step in steps)
-    return Footprint(steps, constants, planned.placement.size, code + _CALL_BYTES * len(steps))
+    return Footprint(steps, constants, planned.placement.size, code + _CALL_BYTES * len(bodies))
+
+
+def _constant_bytes(body: Body, seen: set[Any]) -> int:
+    if isinstance(body, PointwiseStep):  # of which only the arrays are kept
+        arrays = [x for x in (body.literals, *(x.constant for x in body.reads())) if x is not None]
+        return sum(x.nbytes for x in arrays if _is_new(_contents(x), seen))
+    return _own_bytes(body) + sum(size for key, size in _pointed_to(body) if _is_new(key, seen))
 
 
 def _is_new(key: Any, seen: set[Any]) -> bool:

@@ -7,11 +7,12 @@ import numpy as np
 
 from tritlab.errors import InputError
 from tritlab.export.c import layers
+from tritlab.export.c.bands import Band, banded, leads_in_order
 from tritlab.export.c.table import Table, tabulate
 from tritlab.ir.graph import Graph
 from tritlab.plan import memory
 from tritlab.plan.schedule import schedule
-from tritlab.plan.steps import LayerStep, PointwiseStep, PoolStep, Step, Type
+from tritlab.plan.steps import Buffer, LayerStep, Offset, PointwiseStep, PoolStep, Step, Type
 from tritlab.plan.target import MICROCONTROLLER
 
 _MAX_RAM = 2**31 - 1
@@ -23,37 +24,50 @@ class DevicePlan:
 
     steps: list[Step]
     placement: memory.Placement
+    input_type: str
+    lent: dict[Step, Buffer]  # the kernels' scratch memory, of steps that have it in the caller's output
 
 
 def plan(graph: Graph, input_type: str) -> DevicePlan:
     """Return the plan for float inputs that are given as "float32" or as "uint8"."""
     scheduled = schedule(graph, MICROCONTROLLER)
     pools = _fused_pools(scheduled)
+    as_floats = {x for step in scheduled if not isinstance(step.body, PointwiseStep) for x in step.body.reads()}
     steps = []
     for step in scheduled:
         body = step.body
         if isinstance(body, LayerStep):
-            steps.append(_layer(step, body, pools.get(body)))
+            steps.append(_layer(step, body, pools.get(body), body.result.in_arena and body.result not in as_floats))
         elif isinstance(body, PointwiseStep):
             table = tabulate(body) if input_type == "uint8" else None
-            steps.append(replace(step, body=table, scratch=0) if table else replace(step, lead=_lead(body)))
+            steps.append(replace(step, body=table) if table else replace(step, leads=leads_in_order(body, [])))
         elif not isinstance(body, PoolStep):
             steps.append(step)
         elif body not in pools.values():
             _check_reach(step.name, body)
-            lead = memory.sliding_lead(body.input, body.output, body.window, (1, 1), 1)
-            steps.append(replace(step, lead=lead if step.units == body.output.pixels else None))
+            lead = memory.sliding_lead(body.input, body.output, body.output.pixel_bytes, body.window, (1, 1), 1)
+            steps.append(replace(step, leads=[(body.result, body.source, lead)] * (step.units == body.output.pixels)))
+    steps = banded(steps)
+    lent = _lend_output(steps, len(graph.inputs))
     placement = memory.place(steps, MICROCONTROLLER)
     if placement.size > _MAX_RAM:
         fullest = steps[int(np.argmax(placement.used))]
         raise _refusal(fullest.name, f"it needs {placement.size:,} bytes of RAM")
-    return DevicePlan(steps, placement)
+    return DevicePlan(steps, placement, input_type, lent)
+
+
+def parts_of(step: Step) -> list[Step]:
+    """Return a step, or those of a band."""
+    band = step.body
+    if not isinstance(band, Band):
+        return [step]
+    return [*band.layers, *(Step(body, 0, name=step.name) for body in (band.expression, band.mean) if body)]
 
 
 def kernel_of(step: Step) -> str:
     """Return the name of the code that runs a step."""
-    if isinstance(step.body, layers.DeviceLayer):
-        return step.body.kernel
+    if isinstance(step.body, layers.DeviceLayer | Band):
+        return (step.body.first if isinstance(step.body, Band) else step.body).kernel
     return "table" if isinstance(step.body, Table) else step.kind.name.lower()
 
 
@@ -89,20 +103,47 @@ def _fused_pools(steps: list[Step]) -> dict[LayerStep, PoolStep]:
     }
 
 
-def _layer(step: Step, body: LayerStep, pool: PoolStep | None) -> Step:
+def _layer(step: Step, body: LayerStep, pool: PoolStep | None, may_narrow: bool) -> Step:
     weights = body.op.weights
-    if weights.size * (max(2, layers.digit_bits(weights.levels)) if weights.levels else 32) > layers.MAX_BITS:
+    if weights.size * (max(2, layers.digit_bits(weights.levels.count)) if weights.levels else 32) > layers.MAX_BITS:
         raise _refusal(step.name, f"its {weights.size:,} weights take more than 256 MiB")
     _check_reach(step.name, body)
-    layer = layers.prepare(body, pool)
-    lead = memory.sliding_lead(
-        layer.input, layer.output, layer.window, (layer.pool_height, layer.pool_width), layer.tile
-    )
-    return replace(step, body=layer, scratch=layer.scratch, lead=lead if layer.maps == 1 else None)
+    layer = layers.prepare(body, pool, may_narrow)
+    if layer.narrow:
+        layer.result.type = Type.INT16
+    lead = layer.lead(layer.result.bytes // layer.maps // layer.output.pixels, layer.unread)
+    leads = [(layer.result, layer.source, lead)] * (layer.maps == 1)
+    return replace(step, body=layer, scratch=layer.scratch, leads=leads)
 
 
-def _lead(step: PointwiseStep) -> int | None:
-    """A piece is stored when all of it has been read, so a result may lie over floats that are read in its order."""
-    source = step.sources[0]
-    is_dense = source.start == 0 and [axis.stride for axis in source.axes] == [1]
-    return 0 if is_dense and source.buffer.type == Type.FLOAT32 else None
+def _lend_output(steps: list[Step], inputs: int) -> dict[Step, Buffer]:
+    """Move a table's result and scratch memory into the largest float output, for as long as that is free.
+
+    A caller may give one array as the input and the output. So nothing is put there before the inputs have been read,
+    but by a table that goes through them in order.
+    """
+    writes = [(index, y) for index, step in enumerate(steps) for y in step.body.writes()]
+    floats = [y for _, y in writes if y.port >= inputs and y.type == Type.FLOAT32]
+    if not floats:
+        return {}
+    output = max(floats, key=lambda y: y.size)
+    busy = min(index for index, y in writes if y.port == output.port)
+    read = max((i for i, step in enumerate(steps) if any(0 <= x.port < inputs for x in step.body.reads())), default=0)
+    table, used = steps[read].body, 0
+    if (
+        isinstance(table, Table)
+        and table.channels == 1
+        and table.result.in_arena
+        and table.result.bytes + 3 <= output.bytes
+    ):
+        readers = [
+            (i, part) for i, step in enumerate(steps) for part in parts_of(step) if table.result in part.body.reads()
+        ]
+        if all(index < busy and isinstance(part.body, layers.DeviceLayer) for index, part in readers):
+            table.result.port, used = output.port, memory.aligned(table.result.bytes, MICROCONTROLLER)
+    lent = {}
+    for step in steps[read + 1 : busy]:
+        kept = step.body.spare if isinstance(step.body, Band) else 0
+        if 0 < step.scratch - kept <= output.bytes - used:
+            lent[step], step.scratch = Buffer(offset=Offset(used), port=output.port, size=0), kept
+    return lent

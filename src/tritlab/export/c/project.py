@@ -3,29 +3,27 @@
 import json
 import os
 from pathlib import Path
-from string import Template
 
 from tritlab import store
 from tritlab.errors import InputError
-from tritlab.export.c import device, folder, text
+from tritlab.export import folder
+from tritlab.export.c import device, text
 from tritlab.export.c.known_answer import known_answer
 from tritlab.export.c.plan import plan
 from tritlab.export.c.ports import Interface
+from tritlab.export.sources import filled, runtime_sources
 from tritlab.ir.graph import Graph
 from tritlab.plan.schedule import host_plan
 from tritlab.plan.steps import Kind
 
-_HERE = Path(__file__).parent
+_TEMPLATES = Path(__file__).parent / "templates"
 
 # What a microcontroller takes of csrc/. It all lands in one folder, so that it needs no include path.
 _DEVICE_SOURCES = (
     "device/*",
     *(f"core/{name}.h" for name in ("steps", "tritlab", "backend", "floats")),
-    *(
-        f"kernels/scalar/{name}.h"
-        for name in ("isa", "shared", "windows", "primitives", "transfers", "sums", "peaks", "heads")
-    ),
-    *(f"kernels/scalar/{kind.name.lower()}.c" for kind in Kind if kind not in (Kind.LAYER, Kind.TABLE)),
+    *(f"kernels/scalar/{name}.h" for name in ("isa", "shared", "windows", "primitives", "sums", "peaks", "heads")),
+    *(f"kernels/scalar/{kind.name.lower()}.c" for kind in Kind if kind not in (Kind.LAYER, Kind.POINTWISE, Kind.TABLE)),
 )
 _HOST_SOURCES = ("CMakeLists.txt", "core/*", "host/*", "kernels/*/*")
 
@@ -58,12 +56,8 @@ def files(graph: Graph, name: str, input_type: str, for_host: bool) -> dict[str,
         "example.c": f"{kind}_example.c",
         "CMakeLists.txt": f"{kind}.cmake",
     }
-    return {file: _filled(template, values).encode() for file, template in templates.items()} | _runtime(for_host)
-
-
-def runtime_sources() -> Path:
-    """Return csrc/: a wheel holds a copy in this package, and an editable install uses the checkout's."""
-    return _HERE / "csrc" if (_HERE / "csrc").is_dir() else _HERE.parents[3] / "csrc"
+    own = {file: filled(_TEMPLATES / f"{template}.in", values) for file, template in templates.items()}
+    return own | _runtime(for_host)
 
 
 def _runtime(for_host: bool) -> dict[str, bytes]:
@@ -72,13 +66,6 @@ def _runtime(for_host: bool) -> dict[str, bytes]:
         path for pattern in (_HOST_SOURCES if for_host else _DEVICE_SOURCES) for path in sorted(root.glob(pattern))
     )
     return {f"tritlab/{p.relative_to(root).as_posix() if for_host else p.name}": p.read_bytes() for p in paths}
-
-
-def _filled(template: str, values: dict[str, str]) -> str:
-    class Marked(Template):
-        delimiter = "@"  # CMake has its own use for "$"
-
-    return Marked((_HERE / "templates" / f"{template}.in").read_text(encoding="utf-8")).substitute(values)
 
 
 def _facts(graph: Graph, name: str, interface: Interface) -> dict[str, str]:

@@ -85,10 +85,11 @@ class Constants:
 
     def _members(self, name: str, struct: Struct) -> list[str]:
         """Return the members that are not zero, and the first in any case: C has no empty initializer."""
-        given = [(key, self._initializer(f"{name}_{key}", value)) for key, value in struct.members()]
+        given = [(key, self.initializer(f"{name}_{key}", value)) for key, value in struct.members()]
         return [f".{key} = {source}" for key, source in [g for g in given if g[1] not in _ZEROS] or given[:1]]
 
-    def _initializer(self, name: str, value: Any) -> str:
+    def initializer(self, name: str, value: Any) -> str:
+        """Return a value as source. What it points to is defined, under `name` unless it has been before."""
         match value:
             case None:
                 return "NULL"
@@ -97,7 +98,7 @@ class Constants:
             case Side():
                 return number(self._formulas.name_of(value))
             case Formulas():
-                return self._initializer(name, value.array())
+                return self.initializer(name, value.array())
             case np.ndarray():
                 return self._shared(name, (value.dtype.name, value.tobytes()), lambda: array(name, value))
             case list():

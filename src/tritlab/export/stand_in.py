@@ -18,7 +18,7 @@ def set_aside(folder: Path) -> Iterator[Path]:
     """Yield where to change the folder. Meanwhile a twin, made of hard links, stands at its path.
 
     The folder itself then returns, so a shell or an editor that has it open goes on. It is changed where it lies if
-    the file system cannot link or exchange, and if it holds the working directory, which a kill would leave hidden.
+    the system cannot link or exchange, and if it holds the working directory, which a kill would leave hidden.
     """
     twin, made, linked = folder.parent / f".{secrets.token_hex(6)}.tmp", None, set[tuple[Path, int]]()
 
@@ -27,7 +27,7 @@ def set_aside(folder: Path) -> Iterator[Path]:
 
     try:
         with suppress(OSError):
-            if not Path.cwd().is_relative_to(folder) and not os.path.ismount(folder):
+            if sys.platform != "win32" and not Path.cwd().is_relative_to(folder) and not os.path.ismount(folder):
                 shutil.copytree(folder, twin, symlinks=True, copy_function=os.link)
                 made, linked = twin.stat(), _inodes(twin)
                 _exchange(folder, twin)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tritlab import store
 from tritlab.errors import FileError
-from tritlab.export.c.stand_in import set_aside
+from tritlab.export.stand_in import set_aside
 
 MANIFEST = "tritlab-export.json"
 _VERSION = 1
@@ -94,11 +94,11 @@ def _apply(folder: Path, draft: Path, changes: list[tuple[str, bytes | None]]) -
                     parent.mkdir()
                     undo.callback(parent.rmdir)
             if there.exists():
-                undo.callback(Path(shutil.copy2(there, draft / f"{index}.old")).rename, there)
+                undo.callback(Path(shutil.copy2(there, draft / f"{index}.old")).replace, there)
             else:
                 undo.callback(there.unlink, missing_ok=True)
             if data is None:
                 there.unlink()
             else:
-                (draft / f"{index}.new").rename(there)
+                (draft / f"{index}.new").replace(there)
         undo.pop_all()

@@ -1,0 +1,10 @@
+# Installs the modules that load and run a program, and the licence, with their imports turned to this package's name.
+set(root ${PROJECT_SOURCE_DIR}/src/tritlab)
+file(GLOB_RECURSE modules RELATIVE ${root} ${root}/ir/*.py ${root}/plan/*.py ${root}/runtime/*.py ${root}/runtime/*.pyi)
+foreach(module IN LISTS modules ITEMS cores.py errors.py mapping.py store.py tokenizing.py)
+  file(READ ${root}/${module} text)
+  string(REGEX REPLACE "(\n *from )tritlab([. ])" "\\1tritlab_runtime\\2" text "${text}")
+  file(WRITE ${PROJECT_BINARY_DIR}/modules/${module} "${text}")
+endforeach()
+install(DIRECTORY ${PROJECT_BINARY_DIR}/modules/ DESTINATION tritlab_runtime)
+install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION ${SKBUILD_METADATA_DIR}/licenses)
