@@ -1,6 +1,6 @@
-"""The model of driving perceptions on 42 real laps of Imola: a planted cause, shuffled labels, and `pace`.
+"""The model of driving perceptions on 42 real laps of Imola: a planted cause, few laps, shuffled labels, and `pace`.
 
-TRITLAB_DATA names the folder of the sets. Run: python benchmarks/laps_imola.py planted|shuffled|pace
+TRITLAB_DATA names the folder of the sets. Run: python benchmarks/laps_imola.py planted|few|shuffled|pace
 """
 
 import argparse
@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from tritlab.cli.output import print_table
-from tritlab.laps import PerceptionClassifier, read
+from tritlab.laps import PerceptionClassifier, read, results
 from tritlab.laps.evaluation import cross_validate
 from tritlab.laps.training import PRESETS
 
@@ -60,6 +60,43 @@ def planted(laps: list[pd.DataFrame], sheet: pd.DataFrame, arguments: argparse.N
     print_table(header, [[name, *map(str, counts)] for name, counts in totals])
 
 
+def outing(laps: list[pd.DataFrame], sheet: pd.DataFrame, rng: np.random.Generator) -> list[pd.DataFrame]:
+    """Return 12, 14 or 16 laps of like pace, with 16 channels: their own ten, and six of other such laps."""
+    pool = np.argsort(sheet["lap_time_s"].to_numpy())[slice(*rng.choice([(0, 18), (14, 38)]))]
+    own, others = (rng.choice(pool, count, replace=False) for count in [rng.choice([12, 14, 16])] * 2)
+    borrowed = list(rng.choice(CHANNELS, 6, replace=False))
+    return [laps[a][CHANNELS].join(laps[b][borrowed].add_prefix("other ")) for a, b in zip(own, others, strict=True)]
+
+
+def few(laps: list[pd.DataFrame], sheet: pd.DataFrame, arguments: argparse.Namespace) -> None:
+    """Shift half of an outing's laps over 2.5% to 10% of the track, by deviations of that stretch's mean."""
+    rng, rows = np.random.default_rng(arguments.seed), []
+    for shift in 0, 3, 10:
+        counts = []
+        while len(counts) < 10 * arguments.rounds:
+            some, length = outing(laps, sheet, rng), rng.choice([10, 20, 20, 30, 40])
+            channel, start = rng.choice(some[0].columns), rng.integers(400 - length)
+            values, labels = np.array([lap[channel] for lap in some]), rng.permutation(len(some)) % 2
+            if (deviation := values[:, start : start + length].mean(axis=1).std(ddof=1)) < 0.01 * values.std():
+                continue
+            values[:, start : start + length] += labels[:, None] * shift * deviation * rng.choice([-1, 1])
+            some = [lap.assign(**{channel: own}) for lap, own in zip(some, values, strict=True)]
+            found = cross_validate(
+                PerceptionClassifier(arguments.preset), some, pd.DataFrame({"half": labels}), folds=7
+            )
+            score = results.validation(found, None, some)["scores"]["half"]
+            is_named = any(
+                first["channel"] == channel and first["from"] * 399 < start + length and start <= first["to"] * 399
+                for first in score["findings"][:1]
+            )
+            right = [method["right"] for method in score["methods"][:2]]
+            counts.append([len(some), *right, score["better_than_chance"], is_named])
+        total, ours, linear, said, named = np.sum(counts, axis=0)
+        rows.append([str(shift), f"{ours / total:.1%}", f"{linear / total:.1%}", str(said), str(named)])
+    header = ["shift", "laps right", "linear", f"better than chance, of {len(counts)}", "channel and place first"]
+    print_table(header, rows)
+
+
 def shuffled(laps: list[pd.DataFrame], sheet: pd.DataFrame, arguments: argparse.Namespace) -> None:
     rng = np.random.default_rng(arguments.seed)
     shifted, labels, _ = plant(laps, "yaw_rate", rng)
@@ -86,7 +123,7 @@ def pace(laps: list[pd.DataFrame], sheet: pd.DataFrame, arguments: argparse.Name
 
 
 def main() -> None:
-    tests = {"planted": planted, "shuffled": shuffled, "pace": pace}
+    tests = {"planted": planted, "few": few, "shuffled": shuffled, "pace": pace}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("test", choices=tests)
     parser.add_argument("--preset", choices=PRESETS, default="default")

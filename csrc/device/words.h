@@ -31,7 +31,7 @@ typedef int32_t TL_ANY_TYPE tl_int32;
 typedef float TL_ANY_TYPE tl_float;
 
 /* Arm's DSP extension, which the Cortex-M4, M7 and M33 have, and Helium, which the M55 and M85 have too. */
-#if defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_DSP) && !defined(TL_PORTABLE)
+#if defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_DSP)
 #define TL_DSP 1
 #else
 #define TL_DSP 0

@@ -234,6 +234,8 @@ def test_fingerprints_cost_in_proportion_to_a_bags_rows():
     assert [what for _, what in analyze(model, gap).uncounted] == ["the linear systems for its empty cells"]
     thesis = FingerprintClassifier(LEVEL, rule="thesis").fit(films.bags, films.labels)
     assert [layer for layer, _ in analyze(thesis, bag).uncounted] == ["tie-break"]
+    by_one_row = FingerprintClassifier(LEVEL, rule="multiple-instance").fit(films.bags, films.labels)
+    assert analyze(by_one_row, bag).uncounted == []
 
 
 def test_a_mistake_is_named(digits):

@@ -221,7 +221,7 @@ def test_a_saved_model_answers_alike(films, new_films, rule, tmp_path):
     np.testing.assert_allclose(loaded.predict_proba(new_films.bags), model.predict_proba(new_films.bags), atol=1e-9)
 
 
-@pytest.mark.parametrize(("version", "message"), [(1, "not a valid fingerprint model"), (2, "Upgrade tritlab")])
+@pytest.mark.parametrize(("version", "message"), [(1, "not a valid fingerprint model"), (99, "Upgrade tritlab")])
 def test_an_incomplete_or_newer_model_is_refused(tmp_path, version, message):
     store.save(tmp_path / "model", "fingerprint model", version, {}, {})
     with pytest.raises(Error, match=message):

@@ -3,7 +3,7 @@
 #include "lanes.h"
 #include "transfers.h"
 
-#define BLOCK (TL_VECTOR == 16 ? 16 : 8) /* vectors */
+#define BLOCK (TL_VECTOR == 16 && !TL_SMALL_CODE ? 16 : 8) /* vectors */
 
 TL_INLINE f32v one_where(i32v mask) { return (f32v)(mask & (i32v)all(1)); }
 

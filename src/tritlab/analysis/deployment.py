@@ -21,8 +21,12 @@ class Deployment:
         if input_type not in INPUT_TYPES:
             raise unknown("input type", input_type, INPUT_TYPES)
         self.subject, self.input_type = subject, input_type
-        self.on_host = target == device.HOST
+        self._target, self.on_host = target, target == device.HOST
         self._device = None if self.on_host else device.load(target)  # a bad file fails before anything is timed
+
+    def of(self, subject: Subject) -> "Deployment":
+        """Return another model on the same device."""
+        return Deployment(subject, self._target, self.input_type)
 
     @cached_property
     def device(self) -> device.Device:

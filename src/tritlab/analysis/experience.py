@@ -3,14 +3,17 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from tritlab.analysis.subjects import ProgramSubject, Subject
-from tritlab.data import sets
+from tritlab.data import features, sets
 from tritlab.data.features import Features
 from tritlab.data.folders import ImageFiles
+from tritlab.data.names import fold
 from tritlab.data.split import Split
 from tritlab.errors import InputError
 from tritlab.ir.preprocessing import Preprocessing
@@ -25,6 +28,7 @@ class Labelled:
 
     x: Any
     y: np.ndarray
+    groups: np.ndarray | None = None  # a number for each input. Those that share one stay in one fold
 
     def __len__(self) -> int:
         return len(self.y)
@@ -42,7 +46,7 @@ class Labelled:
 class Experience:
     """What there is to retrain a model on, and to test it on as it stands."""
 
-    def __init__(self, data: Any, subject: Subject, reading: sets.Reading | None = None) -> None:
+    def __init__(self, data: Any, subject: Subject, reading: sets.Reading | None = None, group: Any = None) -> None:
         self._subject, self._source = subject, data
         self._given, self._set = None, None
         self._how = Preprocessing()
@@ -50,10 +54,18 @@ class Experience:
             if (count := len(graph_of(subject.program).inputs)) > 1:
                 raise InputError(f"data can score a program of one input, and this one has {count}.")
             self._how = graph_of(subject.program).preprocessing or self._how
+        self._group, reading = group, reading or sets.Reading()
+        if isinstance(group, str):
+            self._group, column = _column_of(data, group, reading)
+            reading = replace(reading, ignore=[*reading.ignore, column])
         if isinstance(data, str | os.PathLike):
-            self._set = sets.find(os.fspath(data), self._reading(reading or sets.Reading()))
+            self._set = sets.find(os.fspath(data), self._reading(reading))
         else:
             self._given = _pair(data)
+
+    @property
+    def is_grouped(self) -> bool:
+        return self._group is not None
 
     @property
     def has_test_part(self) -> bool:
@@ -62,10 +74,19 @@ class Experience:
 
     def training(self) -> Labelled:
         """Return the data for cross-validation, all in memory."""
-        if self._given is not None:
-            return self._given
-        batches = list(self._batches("train"))
-        return Labelled(np.concatenate([each.x for each in batches]), np.concatenate([each.y for each in batches]))
+        if (data := self._given) is None:
+            batches = list(self._batches("train"))
+            data = Labelled(np.concatenate([each.x for each in batches]), np.concatenate([each.y for each in batches]))
+        if self._group is None:
+            return data
+        if np.shape(self._group) != (len(data),):
+            raise InputError(
+                f"group needs one value for each of {len(data):,} inputs, but has {np.size(self._group):,}."
+            )
+        codes = pd.factorize(np.asarray(self._group))[0]
+        if (codes < 0).any():
+            raise InputError(f"input {int(codes.argmin())} has no group, so it belongs to no fold.")
+        return replace(data, groups=codes)
 
     def test(self) -> Iterator[Labelled]:
         """Yield the test part in batches, or all of the data if it has none."""
@@ -100,6 +121,17 @@ class Experience:
         if known is not None and not set(np.unique(split.y).tolist()) & set(np.asarray(known).tolist()):
             raise InputError(f"{self._source} has none of the estimator's classes: {', '.join(names[:10])}.")
         return split.y
+
+
+def _column_of(data: Any, name: str, reading: sets.Reading) -> tuple[list[str], str]:
+    """Return each row's group, and the table's spelling of their column."""
+    if not isinstance(data, str | os.PathLike) or not Path(data).is_file() or not features.may_be_table(Path(data)):
+        raise InputError(f"the group {name!r} names a column, so the data must be one table's file.")
+    table = features.read(Path(data), [reading.label, name], reading.table)
+    cells = table.text(column := table.column(name))
+    if (empty := cells == "").any():
+        raise InputError(f"{table.where(column, int(empty.argmax()))}: the row has no group, so it belongs to no fold.")
+    return list(map(fold, cells)), column
 
 
 def _pair(data: Any) -> Labelled:

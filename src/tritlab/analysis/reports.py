@@ -1,6 +1,7 @@
 """`analyze`, its report, and several reports side by side."""
 
 import copy
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from functools import cached_property
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tritlab import store
-from tritlab.analysis import device, findings, tables
+from tritlab.analysis import device, findings, tables, ternary
 from tritlab.analysis.budgets import Breach, Budgets
 from tritlab.analysis.costs import Cost
 from tritlab.analysis.deployment import Deployment
@@ -100,6 +101,7 @@ class Report(_Shown):
             "architectural": findings.architectural(self._deployment),
             "budgets": asdict(self._budgets),
             "over_budget": [asdict(breach) | {"message": str(breach)} for breach in self.over_budget],
+            "as_ternary": ternary.prospect(self._deployment, self._budgets) if self.over_budget else None,
             "notes": list(subject.notes),
         }
 
@@ -119,21 +121,38 @@ class Comparison(_Shown):
             name, taken = report.name, {model["name"] for model in models}
             names = (name if number == 1 else f"{name} ({number})" for number in range(1, len(models) + 2))
             models.append({"name": next(each for each in names if each not in taken)} | copy.deepcopy(report._findings))
-        return {"version": findings.VERSION, "cpu": cpu.describe()["name"], "best": _best(models), "models": models}
+        best = _best(models)
+        return {
+            "version": findings.VERSION,
+            "cpu": cpu.describe()["name"],
+            "best": best[0] if best else None,
+            "near_ties": best[1:],
+            "models": models,
+        }
 
 
-def _best(models: list[dict[str, Any]]) -> str | None:
-    """Return the highest scorer that keeps its budgets and has room on its target; of equals, the fastest."""
+def _best(models: list[dict[str, Any]]) -> list[str]:
+    """Return the highest scorer that keeps its budgets and has room on its target, and then those that nearly tie.
+
+    Of equals the fastest comes first. A near tie lies within two standard errors of the difference.
+    """
     scores = [model["modelling"]["scores"] for model in models]
     if len(models) < 2 or not all(scores) or len({each["metric"] for each in scores}) > 1:
-        return None
+        return []
     fitting = [m for m in models if not m["over_budget"] and m["architectural"]["estimated"]["memory_level"]]
-    best = max(
-        fitting,
-        key=lambda model: (tables.score_of(model), -model["architectural"]["estimated"]["latency_seconds"]),
-        default=None,
-    )
-    return best["name"] if best else None
+    fitting.sort(key=lambda m: (-(tables.score_of(m) or 0), m["architectural"]["estimated"]["latency_seconds"]))
+    lead = [(tables.score_of(fitting[0]) or 0) - (tables.score_of(model) or 0) for model in fitting]
+    return [
+        m["name"] for m, gap in zip(fitting, lead, strict=True) if gap <= 2 * math.hypot(_error(m), _error(fitting[0]))
+    ]
+
+
+def _error(model: dict[str, Any]) -> float:
+    """Return the standard error of a model's score: that of a count of right answers, or the folds' if it is larger."""
+    scores = model["modelling"]["scores"]
+    own = scores["as_given"] or scores["cross_validation"]
+    counted = own["score"] * (1 - own["score"]) / own["inputs"] if scores["metric"] == "accuracy" else 0
+    return math.sqrt(max(counted, own.get("spread", 0) ** 2 / own.get("folds", 1)))
 
 
 def analyze(
@@ -143,6 +162,7 @@ def analyze(
     name: str | None = None,
     data: Any = None,
     fit: Callable[[Any, np.ndarray], Any] | None = None,
+    group: Any = None,
     target: store.StrPath = device.HOST,
     input_type: str = "float32",
     max_flash: str | float | None = None,
@@ -162,6 +182,7 @@ def analyze(
         data: A pair (x, y), or the name or path of a labelled set. An estimator is cross-validated on it, with a
             learning curve and the growth of its costs. Any other model is scored as it stands.
         fit: A function of (x, y) that returns a newly trained model. With it, any model is cross-validated.
+        group: Each input's group, such as its recording, or the name of that column in a table. No fold splits one.
         target: The device to estimate for: "host", "cortex-m4", "cortex-a72" or a TOML file.
         input_type: What a program's C export is to take: "float32" or "uint8".
         max_flash: A budget, such as "64KB", which `Report.over_budget` holds the model to.
@@ -169,7 +190,7 @@ def analyze(
         max_latency: The same, such as "5ms".
     """
     budgets = Budgets.parse(max_flash, max_ram, max_latency)
-    return report_on(model, example, name, data, fit, budgets, target, input_type)
+    return report_on(model, example, name, data, fit, budgets, target, input_type, group)
 
 
 def report_on(
@@ -181,12 +202,15 @@ def report_on(
     budgets: Budgets,
     target: store.StrPath,
     input_type: str,
+    group: Any = None,
     reading: "Reading | None" = None,
     on_progress: Callable[[int, int, str], None] = lambda *_: None,
 ) -> Report:
     """Do the work of `analyze`, with what only the command line needs besides."""
     if fit is not None and (data is None or not callable(fit)):
         raise InputError("fit must be a function of (x, y) that returns a trained model, and it needs data.")
+    if group is not None and data is None:
+        raise InputError("group keeps inputs together in cross-validation, so it needs data.")
     if example is None and isinstance(data, tuple | list) and len(data) == 2:
         example = data[0]
     deployment = Deployment(subject_of(model, example), target, input_type)
@@ -195,5 +219,5 @@ def report_on(
         from tritlab.analysis.experience import Experience
         from tritlab.analysis.study import study
 
-        studied = study(deployment.subject, Experience(data, deployment.subject, reading), fit, on_progress)
+        studied = study(deployment.subject, Experience(data, deployment.subject, reading, group), fit, on_progress)
     return Report(type(model).__name__ if name is None else str(name), deployment, budgets, studied)

@@ -5,7 +5,7 @@ import statistics
 import time
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import joblib  # type: ignore[import-untyped]
@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
 from sklearn.metrics import r2_score
+from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
 from threadpoolctl import threadpool_limits
 
 from tritlab.analysis.counters.estimators import adapted
@@ -62,6 +63,10 @@ def study(
     found |= dict.fromkeys(["cross_validation", "learning_curve", "growth"])
     if fit is None and is_estimator:
         fit = lambda x, y: clone(model).fit(x, y)  # noqa: E731
+    if fit is None and experience.is_grouped:
+        warnings.warn(
+            f"the {subject.kind} is scored as it stands, without folds, so groups do not matter.", stacklevel=2
+        )
     with warnings.catch_warnings(action="ignore") if fit else warnings.catch_warnings():
         # Data that can retrain a model has probably trained it, unless part of it is set apart.
         if fit is None or experience.has_test_part:
@@ -69,7 +74,7 @@ def study(
             found["as_given"] = {"score": score, "inputs": inputs}
         if fit is not None:
             data = experience.training()
-            found |= _Trials(Labelled(adapted(model, data.x), data.y), fit, regresses, folds, on_progress).run(subject)
+            found |= _Trials(replace(data, x=adapted(model, data.x)), fit, regresses, folds, on_progress).run(subject)
     return found
 
 
@@ -110,6 +115,8 @@ class _Trials:
         self._data, self._fit, self._regresses, self._folds = data, fit, regresses, folds
         self._on_progress, self._done = on_progress, 0
         self._order = _interleaved(data.y, regresses)
+        self._fold_of = _folds(data, self._order, regresses, folds)
+        self._folds = int(self._fold_of.max()) + 1
         self._features: list[Any] = []
 
     def run(self, subject: Subject) -> dict[str, Any]:
@@ -120,8 +127,9 @@ class _Trials:
         by_size = [self._attempts([(fold, share, 1) for fold in folds]) for share in _SHARES[:-1]] + [whole]
         by_width = [self._attempts([(0, 1, share)] * bool(self._features)) for share in _SHARES[:-1]] + [whole]
         self._on_progress(1, 1, "retrained")
+        groups = None if self._data.groups is None else int(self._data.groups.max()) + 1
         return {
-            "cross_validation": {"folds": self._folds, "inputs": len(self._data), **_spread(whole)},
+            "cross_validation": {"folds": self._folds, "inputs": len(self._data), "groups": groups, **_spread(whole)},
             "learning_curve": [
                 {"N": trials[0].N, **_spread(trials), "training": statistics.mean(t.training_score for t in trials)}
                 for trials in by_size
@@ -139,11 +147,7 @@ class _Trials:
     def _trial(self, fold: int, rows: float, columns: float) -> Trial:
         self._on_progress(self._done, len(_SHARES) * (self._folds + 1) - 1, "retraining")
         self._done += 1
-        # Dealt class by class, each fold has every class in proportion.
-        dealt = (
-            self._order[np.argsort(self._data.y[self._order], kind="stable")] if self._data.y.ndim == 1 else self._order
-        )
-        held = np.isin(self._order, dealt[fold :: self._folds])
+        held = self._fold_of[self._order] == fold
         rest = self._order[~held]
         width = max(1, round(len(self._features) * columns)) if self._features else None
         train, test = (self._data.take(part) for part in (rest[: max(2, round(len(rest) * rows))], self._order[held]))
@@ -172,6 +176,23 @@ def _inference(subject: Subject, test: Labelled) -> tuple[float, int | None]:
             calls += 1
     seconds = spent / calls / len(batch)
     return seconds, None if shipped.count.uncounted else shipped.count.total("operations")
+
+
+def _folds(data: Labelled, order: np.ndarray, regresses: bool, count: int) -> np.ndarray:
+    """Return each input's fold. Each has every class in proportion, as far as whole groups allow."""
+    folds = np.empty(len(data), int)
+    if data.groups is None:
+        folds[order[np.argsort(data.y[order], kind="stable")] if data.y.ndim == 1 else order] = (
+            np.arange(len(data)) % count
+        )
+        return folds
+    if (count := min(count, int(data.groups.max()) + 1)) < 2:
+        raise InputError("cross-validation needs two groups or more, and all inputs are of one.")
+    by_class = not regresses and data.y.ndim == 1 and np.unique(data.y, return_counts=True)[1].max() >= count
+    splitter = (StratifiedGroupKFold if by_class else GroupKFold)(count)
+    for fold, (_, test) in enumerate(splitter.split(folds, data.y, data.groups)):
+        folds[test] = fold
+    return np.unique(folds, return_inverse=True)[1]
 
 
 def _interleaved(y: np.ndarray, regresses: bool) -> np.ndarray:

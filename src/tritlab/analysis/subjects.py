@@ -32,6 +32,10 @@ class Subject:
         """What tritlab would ship of it."""
         return None
 
+    def as_ternary(self) -> Program | None:
+        """Return what a float network compiles to once it is quantized, untrained. Other models give None."""
+        return None
+
     @property
     def engine(self) -> str:
         """What runs it, when it is timed."""

@@ -58,11 +58,27 @@ def score_of(model: Model) -> float | None:
 def verdicts(findings: dict[str, Any]) -> list[tuple[bool, str]]:
     """Return what the budgets and scores say, each sentence with whether it is good news."""
     lines = [(True, f"Of the models that fit, {findings['best']} scores highest.")] * (findings["best"] is not None)
+    if ties := findings["near_ties"]:
+        verb = "are" if len(ties) > 1 else "is"
+        lines.append((True, f"{' and '.join(ties)} {verb} within noise of that score, so choose by cost."))
     for model in findings["models"]:
         lines += [(False, f"{model['name']}: {breach['message']}.") for breach in model["over_budget"]]
+        if prospect := model["as_ternary"]:
+            lines.append((prospect["compiles"] and not prospect["over_budget"], _as_ternary(model["name"], prospect)))
         if any(model["budgets"].values()) and not model["over_budget"]:
             lines.append((True, f"{model['name']} is within its budgets."))
     return lines
+
+
+def _as_ternary(name: str, prospect: dict[str, Any]) -> str:
+    if not prospect["compiles"]:
+        return f"{name} does not compile as ternary: {prospect['reason'].rstrip('.')}."
+    broken = " and ".join("RAM" if budget == "ram" else budget for budget in prospect["over_budget"])
+    return (
+        f"As ternary, {name} compiles, and would take {prospect['flash_bytes']:,} bytes of flash, "
+        f"{prospect['ram_bytes']:,} of RAM and {si(prospect['latency_seconds'], 's')}: "
+        f"{f'still over the budget for {broken}' if broken else 'within its budgets'}. It would have to be trained so."
+    )
 
 
 def notes(findings: dict[str, Any]) -> list[str]:
@@ -145,7 +161,12 @@ def _modelling(model: Model) -> Iterator[tuple[str, str | None]]:
     metric, given, folded = scores.get("metric", ""), scores.get("as_given"), scores.get("cross_validation")
     yield "score as it stands", given and f"{_score(given['score'], metric)} of {given['inputs']:,}"
     spread = folded and (f"{100 * folded['spread']:.1f}" if metric == "accuracy" else f"{folded['spread']:.3f}")
-    yield "cross-validated", folded and f"{_score(folded['score'], metric)} ± {spread}"
+    yield (
+        "cross-validated",
+        folded
+        and f"{_score(folded['score'], metric)} ± {spread}"
+        + (f", by {folded['groups']:,} groups" if folded["groups"] else ""),
+    )
     curve = scores.get("learning_curve") or ()
     yield "learning curve", "\n".join(f"{_score(point['score'], metric)} at {point['N']:,}" for point in curve)
 

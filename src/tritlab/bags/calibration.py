@@ -1,14 +1,16 @@
 """From scores to probabilities and to "none of these", both learnt on bags held out of the training set."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import log_softmax
+from scipy.special import betaincinv, log_softmax, softmax
 
 from tritlab.bags.rule import Scores
 
 _PRIOR_WIDTH = 1.5  # The deviation of a weight's logarithm from the rule's prior.
+_DOUBT = 0.25  # The chance that the best answers are right less often than a level's trust says.
+_LEAST_TRUST = 0.05
 
 
 def inner_folds(labels: np.ndarray) -> np.ndarray:
@@ -26,11 +28,11 @@ class Calibration:
     weights: np.ndarray  # (terms of evidence,)
     sign_weights: np.ndarray  # (terms of strangeness,)
     known: np.ndarray  # (held-out bags,), ascending
+    #: (levels,): how far, from chance to certainty, held-out bags have shown that answers can go. Format 1 lacks it.
+    trust: np.ndarray | None = None
 
     @classmethod
-    def fit(
-        cls, held_out: Scores, labels: np.ndarray, log_prior: np.ndarray, prior: tuple[float, ...]
-    ) -> "Calibration":
+    def fit(cls, held_out: Scores, labels: np.ndarray, log_prior: np.ndarray, prior: np.ndarray) -> "Calibration":
         """Learn from each bag whose class still had a bag to compare it with."""
         usable = (np.bincount(labels)[labels] > 1) & (held_out.weight[np.arange(len(labels)), labels] > 0)
         scores = Scores(held_out.weight[usable], held_out.evidence[usable], held_out.strangeness[usable])
@@ -42,6 +44,21 @@ class Calibration:
         sign_weights = 1 / (signs.std(axis=0) + 1e-3)
         return cls(log_prior, weights, sign_weights, np.sort(signs @ sign_weights))
 
+    def with_trust(self, held_out: Scores, labels: np.ndarray, levels: list[np.ndarray]) -> "Calibration":
+        """Learn how often the surest answers are right, among the bags that have each level.
+
+        A bag counts only if another of its class has that level too. With none, the spread between bags is unseen.
+        """
+        probabilities, chance = softmax(self.logits(held_out), axis=1), 1 / len(self.log_prior)
+        is_right, trust = probabilities.argmax(axis=1) == labels, []
+        for bags in levels:
+            tested = bags[np.bincount(labels[bags])[labels[bags]] > 1]
+            tested = tested[np.argsort(-probabilities[tested].max(axis=1), kind="stable")]
+            surest = [tested[: -(-len(tested) // part)] for part in (1, 2, 4)]
+            bound = max(betaincinv(is_right[some].sum() + 1, (~is_right[some]).sum() + 1, _DOUBT) for some in surest)
+            trust.append(max((bound - chance) / (1 - chance) if len(tested) and chance < 1 else 0, _LEAST_TRUST))
+        return replace(self, trust=np.array(trust))
+
     def logits(self, scores: Scores) -> np.ndarray:
         """Return the log probability of each bag's classes, up to a constant."""
         return _logits(scores, self.log_prior, self.weights)
@@ -51,6 +68,18 @@ class Calibration:
         at = np.arange(len(scores.weight)), self.logits(scores).argmax(axis=1)
         strangeness = np.where(scores.weight[at] > 0, scores.strangeness[at] @ self.sign_weights, np.inf)
         return (len(self.known) - np.searchsorted(self.known, strangeness) + 1) / (len(self.known) + 1)
+
+
+def caution(logits: np.ndarray, trust: np.ndarray) -> np.ndarray:
+    """Return the factor, up to 1, on each bag's logits that keeps its best probability within its `trust`."""
+    chance, best = 1 / np.isfinite(logits).sum(axis=1), softmax(logits, axis=1).max(axis=1)
+    most = chance + trust * (0.9 * (1 - chance) + 0.1 * (best - chance))  # which keeps surer answers surer
+    low, high = np.full(len(logits), -80.0), np.zeros(len(logits))
+    for _ in range(45):
+        middle = (low + high) / 2
+        is_over = softmax(logits * np.exp(middle)[:, None], axis=1).max(axis=1) > most
+        low, high = np.where(is_over, low, middle), np.where(is_over, middle, high)
+    return np.where((best > most) & (trust < 1), np.exp(low), 1)
 
 
 def _logits(scores: Scores, log_prior: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -4,22 +4,24 @@ import math
 import warnings
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.exceptions import NotFittedError
 from threadpoolctl import ThreadpoolController
 
 from tritlab import store
 from tritlab.bags import explanation, stored, thesis
 from tritlab.bags.blend import BlendLevel
-from tritlab.bags.calibration import Calibration, inner_folds
+from tritlab.bags.calibration import Calibration, caution, inner_folds
 from tritlab.bags.clouds import Cloud, Key, Schema, check_bags, check_labels, level_name
 from tritlab.bags.gaussian import Scaler
+from tritlab.bags.instances import InstanceLevel
 from tritlab.bags.multiset import Level
 from tritlab.bags.rule import LevelModel, Scores
 from tritlab.data.names import respelled
@@ -27,9 +29,14 @@ from tritlab.errors import Error, InputError, unknown
 
 NONE_OF_THESE = "none of these"
 
-_RULES: dict[str, type[LevelModel]] = {"blend": BlendLevel, "thesis": thesis.ThesisLevel}
-_KIND, _VERSION = "fingerprint model", 1
+_RULES: dict[str, type[LevelModel]] = {
+    "blend": BlendLevel,
+    "thesis": thesis.ThesisLevel,
+    "multiple-instance": InstanceLevel,
+}
+_KIND, _VERSION = "fingerprint model", 2
 _BLAS = ThreadpoolController().select(user_api="blas")
+_MOST_WITHHELD = 8  # classes, to see what "none of these" catches
 _THREADED_ROWS = 200_000
 
 
@@ -67,8 +74,8 @@ class FingerprintClassifier(BagClassifier):
 
     Args:
         level: the categorical column, or columns, that split a bag into clouds. All other columns are measurements.
-        rule: "blend" weighs a heavy-tailed likelihood, the clouds' shape and the levels present. "thesis" is
-            Algorithms 2 and 3.
+        rule: "blend" weighs a heavy-tailed likelihood, the clouds' shape and summaries, and the levels present.
+            "thesis" is Algorithms 2 and 3. With "multiple-instance", one row can put a bag in any class but one.
         false_alarm: if given, `predict` answers `none_label` for bags unlike any class, and for about this share of
             the bags that do belong to one.
         none_label: by default "none of these" among text labels, and -1 among numbers.
@@ -77,7 +84,10 @@ class FingerprintClassifier(BagClassifier):
 
     Attributes:
         classes_: the labels, in the order of `predict_proba`'s columns.
+        catch_rate_: with `false_alarm`, the share of a withheld class's bags that "none of these" caught; else None.
     """
+
+    catch_rate_: float | None = None
 
     def __init__(
         self,
@@ -100,32 +110,66 @@ class FingerprintClassifier(BagClassifier):
         """Learn each class's fingerprint from a list of DataFrames, and one label for each."""
         self._check_settings()
         self.__dict__.pop("levels_", None)
-        rule = _RULES[self.rule]
+        bags = check_bags(bags)
         clouds, indices = self._begin_fit(bags, labels)
-        folds = inner_folds(indices)
+        fits = (self._fit_variant(clouds, indices, own) for own in _RULES[self.rule].variants(len(self.classes_)))
+        _, self.calibration_, levels = max(fits, key=lambda fit: fit[0])
+        self.levels_: dict[Key, LevelModel] = levels
+        self.catch_rate_ = self._catch_rate(bags, indices)
+        if self.catch_rate_ is not None and self.catch_rate_ < 0.5:
+            warnings.warn(
+                f'"none of these" will catch little here. With one class withheld at a time, it caught '
+                f"{self.catch_rate_:.0%} of that class's bags, at {self.false_alarm or 0:.0%} false alarms.",
+                stacklevel=2,
+            )
+        return self
+
+    def _fit_variant(
+        self, clouds: dict[Key, Cloud], indices: np.ndarray, keywords: dict[str, Any]
+    ) -> tuple[float, Calibration, dict[Key, LevelModel]]:
+        """Return the held-out bags' mean probability of their own class, and the model."""
+        rule, folds = _RULES[self.rule], inner_folds(indices)
 
         def fit_level(cloud: Cloud) -> tuple[LevelModel, Scores] | None:
             scaler = Scaler.of(cloud)
-            return rule.fit(cloud, scaler, indices, folds) if len(scaler.columns) else None
+            return rule.fit(cloud, scaler, indices, folds, **keywords) if len(scaler.columns) else None
 
         # The products are small, so BLAS threads cost more than they give. Large levels run side by side instead.
         workers = 2 if sum(len(cloud.rows) for cloud in clouds.values()) >= _THREADED_ROWS else 1
         with _BLAS.limit(limits=1), ThreadPoolExecutor(workers) as pool:
             fits = {key: fit for key, fit in zip(clouds, pool.map(fit_level, clouds.values()), strict=True) if fit}
-        levels = {key: model for key, (model, _) in fits.items()}
-        held_out = [(clouds[key].bags, scores) for key, (_, scores) in fits.items()]
-        if not levels:
+        if not fits:
             raise InputError("no column varies within a level, so there is nothing to tell the classes by.")
-        pooled = Scores.pool(held_out, Scores.zeros(len(indices), len(self.classes_), rule))
+        held_out = [(clouds[key].bags, scores) for key, (_, scores) in fits.items()]
+        pooled = Scores.pool(held_out, Scores.zeros(len(indices), len(self.classes_), rule), rule.BY_LARGEST)
         # The thesis' rule takes no account of how common a class is.
-        sizes = np.bincount(indices) if rule is BlendLevel else np.ones(len(self.classes_))
-        self.calibration_ = Calibration.fit(pooled, indices, np.log(sizes / sizes.sum()), rule.PRIOR)
-        self.levels_: dict[Key, LevelModel] = levels
-        return self
+        sizes = np.ones(len(self.classes_)) if rule is thesis.ThesisLevel else np.bincount(indices)
+        calibration = Calibration.fit(pooled, indices, np.log(sizes / sizes.sum()), rule.prior(pooled))
+        merit = softmax(calibration.logits(pooled), axis=1)[np.arange(len(indices)), indices].mean()
+        if rule is not thesis.ThesisLevel:  # whose odds stay in proportion to its moments
+            calibration = calibration.with_trust(pooled, indices, [bags for bags, _ in held_out])
+        return merit, calibration, {key: model for key, (model, _) in fits.items()}
+
+    def _catch_rate(self, bags: list[pd.DataFrame], indices: np.ndarray) -> float | None:
+        """Return the mean share of a class's bags that a model of the other classes finds too strange."""
+        count = len(self.classes_)
+        if self.false_alarm is None or count < 2 or 1 / (len(self.calibration_.known) + 1) > self.false_alarm:
+            return None
+        shares = []
+        for label in np.unique(np.linspace(0, count - 1, _MOST_WITHHELD).round()):
+            known, withheld = ([bags[at] for at in np.flatnonzero((indices == label) == side)] for side in (0, 1))
+            with (
+                warnings.catch_warnings(action="ignore"),
+                suppress(InputError),
+            ):  # the rest may have nothing that varies
+                model = clone(self).set_params(false_alarm=None).fit(known, indices[indices != label])
+                least = max(self.false_alarm, 1 / (len(model.calibration_.known) + 1))
+                shares.append(np.mean(model.typicality(withheld) <= least) if len(model.calibration_.known) else 0)
+        return float(np.mean(shares)) if shares else None
 
     def predict(self, bags: Iterable[Any]) -> np.ndarray:
         """Return each bag's likeliest class; with `false_alarm`, `none_label` for a bag that is too strange."""
-        logits, typicality = self._assess(*self._begin_predict(bags))
+        logits, typicality, _ = self._assess(*self._begin_predict(bags))
         answers = self.classes_[logits.argmax(axis=1)]
         if self.false_alarm is None:
             return answers
@@ -159,11 +203,12 @@ class FingerprintClassifier(BagClassifier):
         for name in (label, rival):
             if name is not None and name not in classes:
                 raise unknown("class", name, map(str, classes))
-        ranked = [classes[at] for at in np.argsort(-self._assess(clouds, count)[0][0], kind="stable")]
+        logits, _, factors = self._assess(clouds, count)
+        ranked = [classes[at] for at in np.argsort(-logits[0], kind="stable")]
         label = next(name for name in ranked if name != rival) if label is None else label
         rival = next(name for name in ranked if name != label) if rival is None else rival
         pair = [classes.index(label), classes.index(rival)]
-        table = explanation.explain(self.schema_, self.levels_, self.calibration_, clouds, pair)
+        table = explanation.explain(self.schema_, self.levels_, self.calibration_, clouds, pair, factors[0])
         table.attrs.update(label=label, rival=rival)
         return table
 
@@ -186,7 +231,7 @@ class FingerprintClassifier(BagClassifier):
             "levels": list(self.levels_),
             "notes": notes,
         }
-        tensors = dict(vars(self.calibration_))
+        tensors = {name: array for name, array in vars(self.calibration_).items() if array is not None}
         for index, model in enumerate(self.levels_.values()):
             tensors |= {f"{index}.{name}": array for name, array in model.arrays().items()}
         body = _plain(body)
@@ -223,18 +268,25 @@ class FingerprintClassifier(BagClassifier):
         if not (isinstance(self.n_components, Integral) and self.n_components >= 1):
             raise InputError(f"n_components must be a whole number from 1, not {self.n_components!r}.")
 
-    def _assess(self, clouds: Mapping[Key, Cloud], count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return the bags' logits and typicality."""
+    def _assess(self, clouds: Mapping[Key, Cloud], count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the bags' logits, their typicality, and the factor by which caution has shrunk the logits."""
         self._check_settings()
         rule = type(next(iter(self.levels_.values())))
         if new := [level_name(key) for key in clouds if key not in self.levels_]:
             names = ", ".join(map(repr, new[:5])) + ", …" * (len(new) > 5)
             warnings.warn(f"rows of level {names} do not count: training had no varying rows of it.", stacklevel=3)
         levels = ((cloud.bags, self.levels_[key].score(cloud)) for key, cloud in clouds.items() if key in self.levels_)
-        scores = Scores.pool(levels, Scores.zeros(count, len(self.classes_), rule))
+        scores = Scores.pool(
+            levels, Scores.zeros(count, len(self.classes_), rule, len(self.calibration_.weights)), rule.BY_LARGEST
+        )
         if blank := np.count_nonzero(~scores.weight.any(axis=1)):
             warnings.warn(f"{blank} bag(s) have no measurement at a known level; their class is a guess.", stacklevel=3)
-        logits = self.calibration_.logits(scores)
+        logits, trust = self.calibration_.logits(scores), np.zeros(count)
+        for at, key in enumerate(self.levels_):
+            if key in clouds and self.calibration_.trust is not None:
+                trust[clouds[key].bags] = np.maximum(trust[clouds[key].bags], self.calibration_.trust[at])
+        factors = caution(logits, np.where(trust > 0, trust, 1))
+        logits *= factors[:, None]
         if rule is thesis.ThesisLevel and len(self.classes_) > 1:
             first = np.where(scores.weight > 0, -scores.evidence[..., 0], np.inf)
             second = thesis.second_moments(self.levels_, clouds, first.shape, self.n_components)
@@ -244,7 +296,7 @@ class FingerprintClassifier(BagClassifier):
                 ):
                     # The two change places, so that the answer is the likeliest class even on a tie.
                     logits[bag, pair] = logits[bag, pair[::-1]] + [0, 1e-9]
-        return logits, self.calibration_.typicality(scores)
+        return logits, self.calibration_.typicality(scores), factors
 
     def _alarms(self, typicality: np.ndarray) -> np.ndarray:
         """Return which bags are none of the classes."""

@@ -86,7 +86,8 @@ def withhold_each_class(
         caught, false = [], []
         for train, test in splits:
             known = train[labels[train] != withheld]
-            fitted = clone(model).fit(_take(bags, known), labels[known])
+            fitted = clone(model).set_params(false_alarm=None).fit(_take(bags, known), labels[known])
+            fitted.set_params(false_alarm=model.false_alarm)  # only now, so that `fit` withholds no class itself
             alarms = ~np.isin(fitted.predict(_take(bags, test)), fitted.classes_)
             caught += alarms[labels[test] == withheld].tolist()
             false += alarms[labels[test] != withheld].tolist()

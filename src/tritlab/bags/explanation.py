@@ -23,6 +23,7 @@ def explain(
     calibration: Calibration,
     clouds: Mapping[Key, Cloud],
     pair: list[int],
+    caution: float,
 ) -> pd.DataFrame:
     """Split one bag's log odds between two classes into a term for each level and column.
 
@@ -30,12 +31,17 @@ def explain(
     the log odds lose by that, averaged over making the columns neutral first to last and last to first. This is
     the Shapley value wherever columns interact only in pairs. What the neutral rows still say is their shape.
     """
-    weights = {key: models[key].score(cloud).weight[0, pair] for key, cloud in clouds.items() if key in models}
+    clouds = {key: models[key].deciding(cloud, pair) for key, cloud in clouds.items() if key in models}
+    scores = {key: models[key].score(cloud) for key, cloud in clouds.items()}
+    weights = {key: own.weight[0, pair] for key, own in scores.items()}
+    if any(models[key].BY_LARGEST for key in scores):
+        best = np.argmax([own.evidence[0, pair, 0] for own in scores.values()], axis=0)
+        weights = {key: 1.0 * (best == at) for at, key in enumerate(scores)}
     total = sum(weights.values(), np.zeros(2))
     rows: list[tuple[Any, ...]] = []
     for key, weight in weights.items():
         model = models[key]
-        share = weight / np.where(total > 0, total, 1) * [1, -1]
+        share = weight / np.where(total > 0, total, 1) * [caution, -caution]
         points = next(clouds[key].groups())
         mean, std = (summary[0, model.scaler.columns] for summary in clouds[key].summaries())
         moments = [model.raw_moments(label) for label in pair]
@@ -58,7 +64,7 @@ def explain(
         facts = zip(names, evidence, mean, *means, std, *stds, strict=True)
         rows += [(level_name(key), *fact) for fact in facts]
         rows.append((level_name(key), SHAPE, forward[-1], *[np.nan] * 6))
-    rows.append(("", PRIOR, calibration.log_prior[pair] @ [1, -1], *[np.nan] * 6))
+    rows.append(("", PRIOR, calibration.log_prior[pair] @ [caution, -caution], *[np.nan] * 6))
     return pd.DataFrame(rows, columns=_FIELDS).sort_values("evidence", ascending=False, ignore_index=True)
 
 

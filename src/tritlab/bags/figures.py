@@ -12,11 +12,12 @@ from tritlab.report import PALETTE, embed, plot_style
 _POINTS = 400  # Drawn of each cloud; more would only be a blot.
 _RADIUS = np.sqrt(stats.chi2.ppf(0.95, 2))
 _BAG_COLOUR = "#111111"
+_COLOURS = (*PALETTE, "#7b3294", "#8c510a", "#c51b3c", "#1b2a78", "#66a61e", "#00565c", "#ff6fb5", "#9a8fd8")
 
 
 def colour(label: int) -> str:
-    """Return a class's colour."""
-    return PALETTE[label % len(PALETTE)]
+    """Return a class's colour. Past sixteen they repeat, and only its number tells a class."""
+    return _COLOURS[label % len(_COLOURS)]
 
 
 def draw_level(

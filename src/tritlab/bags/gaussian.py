@@ -8,6 +8,7 @@ from scipy import linalg
 from tritlab.bags.clouds import Cloud
 
 _FARTHEST = 1e8  # In standard deviations. Squares of it stay finite in float32.
+_DEGREES = 30  # Of freedom, of Student's t.
 _SOLVE_CELLS = 2_000_000
 
 
@@ -114,6 +115,13 @@ class Gaussian:
             log_volume[at[:, 0]] += np.linalg.slogdet(corner)[1] / 2
         whitened = residual @ self.whitener
         return np.einsum("ij,ij->i", whitened, whitened), log_volume
+
+
+def densities(gaussians: list[Gaussian], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return, by class and row, the log density under Student's t and the squared distance for each filled cell."""
+    gaps, filled = find_gaps(rows), rows.shape[1] - np.isnan(rows).sum(axis=1)
+    squared, log_volume = np.stack([gaussian.measure(rows, gaps) for gaussian in gaussians], axis=1)
+    return -log_volume - (_DEGREES + filled) / 2 * np.log1p(squared / _DEGREES), squared / filled.clip(1)
 
 
 def find_gaps(rows: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:

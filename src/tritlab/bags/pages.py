@@ -44,7 +44,12 @@ def write_prediction_page(
     """Write all answers, and the reasons and clouds of the bags that most need a look."""
     names = list(map(str, model.schema_.columns))
     doubtful = sorted(
-        range(len(answers)), key=lambda at: (not answers[at]["none_of_these"], answers[at]["probability"])
+        range(len(answers)),
+        key=lambda at: (
+            not answers[at]["none_of_these"],
+            not answers[at]["sure_but_untypical"],
+            answers[at]["probability"],
+        ),
     )
     details = []
     for at in sorted(doubtful[:_BAGS]):
@@ -66,6 +71,7 @@ def write_prediction_page(
             pictures.append((level_name(key), f"{len(rows):,} rows", picture))
         details.append(answer | {"why": why, "pictures": pictures})
     values = {"legend": _legend(model), "answers": answers, "details": details, "false_alarm": model.false_alarm}
+    values["summary"] = results.summary(answers)
     write_page(path, __package__, "prediction.html", title=f"Classes of {source}", plus_minus=plus_minus, **values)
 
 

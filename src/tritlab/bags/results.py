@@ -1,6 +1,7 @@
 """What the commands print and the pages show, as plain values that JSON can hold."""
 
 import json
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,8 @@ from tritlab.bags.evaluation import Share
 from tritlab.bags.files import BagSet
 
 _RULE_NAMES = {"blend": "fingerprint, default rule", "thesis": "fingerprint, the thesis' rule"}
+_RULE_NAMES["multiple-instance"] = "the multiple-instance rule"
+_SURE, _UNTYPICAL = 0.9, 0.05
 
 
 def describe(model: FingerprintClassifier, data: BagSet) -> dict[str, Any]:
@@ -31,14 +34,17 @@ def describe(model: FingerprintClassifier, data: BagSet) -> dict[str, Any]:
         "levels": [level_name(key) for key in model.levels_],
         "columns": [name for at, name in enumerate(columns) if at in used],
         "constant_columns": [name for at, name in enumerate(columns) if at not in used],
+        "false_alarm": model.false_alarm,
+        "catch_rate": model.catch_rate_,
         "empty_cells": sum(int(np.isnan(bag[columns].to_numpy()).sum()) for bag in data.bags),
     }
 
 
 def predictions(model: FingerprintClassifier, data: BagSet) -> list[dict[str, Any]]:
     """Return each bag's answer, nearest class, probabilities and typicality."""
-    logits, typicality = model._assess(*model._begin_predict(data.bags))
+    logits, typicality, _ = model._assess(*model._begin_predict(data.bags))
     alarms, classes = model._alarms(typicality), model.classes_.tolist()
+    known = len(model.calibration_.known)
     return [
         {
             "bag": name,
@@ -47,13 +53,35 @@ def predictions(model: FingerprintClassifier, data: BagSet) -> list[dict[str, An
             "none_of_these": bool(alarm),
             "nearest": classes[shares.argmax()],
             "probability": float(shares.max()),
-            "typicality": float(typical) if len(model.calibration_.known) else None,
+            "typicality": float(typical) if known else None,
+            "sure_but_untypical": bool(
+                not alarm and known and shares.max() >= _SURE and typical <= max(_UNTYPICAL, 1 / (known + 1))
+            ),
             "probabilities": dict(zip(classes, shares.tolist(), strict=True)),
         }
         for name, bag, shares, typical, alarm in zip(
             data.names, data.bags, softmax(logits, axis=1), typicality, alarms, strict=True
         )
     ]
+
+
+def summary(answers: list[dict[str, Any]]) -> list[tuple[str, str]]:
+    """Return the lines that head the answers: how many of each there are, and which need a look."""
+    counts = Counter(str(answer["answer"]) for answer in answers)
+    flagged = [str(answer["bag"]) for answer in answers if answer["sure_but_untypical"]]
+    unsure = sum(answer["probability"] < _SURE and not answer["none_of_these"] for answer in answers)
+    lines = [
+        ("bags", f"{len(answers):,}"),
+        ("answers", listed([f"{answer} ({count})" for answer, count in counts.most_common()])),
+        ("unsure", f"{unsure:,} under {_SURE:.0%}" * bool(unsure)),
+        ("sure but untypical", f"{listed(flagged)}: perhaps of no known class" * bool(flagged)),
+    ]
+    return [(name, text) for name, text in lines if text]
+
+
+def listed(names: list[Any]) -> str:
+    """Return the first ten."""
+    return ", ".join(map(str, names[:10])) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
 
 
 def reasons(model: FingerprintClassifier, bag: pd.DataFrame) -> dict[str, Any]:
@@ -74,7 +102,7 @@ def cross_validation(
     """Return the accuracy of `model`, beside the other rule and the baselines, and its mistakes."""
     labels = np.asarray(data.labels)
     splits = evaluation.stratified(labels, folds, seed)
-    rules = [model.rule, *(rule for rule in _RULE_NAMES if baselines and rule != model.rule)]
+    rules = [model.rule, *(rule for rule in ("blend", "thesis") if baselines and rule != model.rule)]
     methods = {_RULE_NAMES[rule]: clone(model).set_params(rule=rule, false_alarm=None) for rule in rules}
     methods |= evaluation.rivals(model.level) if baselines else {}
     withheld = None if model.false_alarm is None else evaluation.withhold_each_class(model, data.bags, labels, splits)
@@ -96,7 +124,6 @@ def cross_validation(
             {"bag": data.names[at], "label": str(labels[at]), "answer": str(own[at])}
             for at in np.flatnonzero(own != labels)
         ],
-        "false_alarm": model.false_alarm,
         "withheld": [
             {"class": label, "caught": _share(caught), "false_alarms": _share(false)}
             for label, (caught, false) in (withheld or {}).items()

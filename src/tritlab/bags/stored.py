@@ -1,6 +1,7 @@
 """What the file of a fingerprint model must hold before it is used. Its checksum alone proves nothing."""
 
 from collections.abc import Mapping
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from tritlab.bags.calibration import Calibration
 from tritlab.bags.rule import LevelModel
 
 _Name = str | int | float | bool
+_NEWER_ARRAYS = 4  # of a level of the default rule, which format 1 lacks together with their term
 _LARGEST = 1e30  # of anything in standardised units
 
 
@@ -40,10 +42,15 @@ def check(body: Mapping[str, Any], calibration: Calibration, levels: list[LevelM
     names = known.names.levels + known.names.columns
     if len(set(names)) < len(names) or len(set(known.classes)) < len(known.classes):
         raise ValueError("a column or a class is named twice")
-    sides = {"k": len(known.classes), "e": len(levels[0].PRIOR), "s": levels[0].SIGNS, "2": 2}
-    _check_arrays(vars(calibration), dict(sides))
+    sides = {"k": len(known.classes), "s": levels[0].SIGNS, "2": 2, "v": len(levels)}
+    _check_arrays({name: array for name, array in vars(calibration).items() if array is not None}, dict(sides))
+    if calibration.trust is not None and not ((calibration.trust > 0) & (calibration.trust <= 1)).all():
+        raise ValueError("its trust is no share")
     for level in levels:
-        _check_arrays(level.arrays(), dict(sides))
+        _check_arrays(arrays := level.arrays(), dict(sides))
+        lacking = len(fields(level)) + len(fields(level.scaler)) - 1 - len(arrays)
+        if lacking not in (0, _NEWER_ARRAYS) or len(calibration.weights) != len(level.PRIOR) - bool(lacking):
+            raise ValueError("its terms of evidence do not fit their weights")
         columns, spread = level.scaler.columns, level.scaler.spread
         if not len(columns) or columns[0] < 0 or (np.diff(columns, append=len(known.names.columns)) <= 0).any():
             raise ValueError("a level's columns are not among the model's")
@@ -51,10 +58,11 @@ def check(body: Mapping[str, Any], calibration: Calibration, levels: list[LevelM
             raise ValueError("a level has no spread")
 
 
-# Each array's axes: k classes, c columns, l landmarks, n known bags, and the terms of evidence and of strangeness.
+# Each array's axes: k classes, c columns, l landmarks, n known bags, v levels, and terms of evidence and strangeness.
 _AXES = {"log_prior": "k", "weights": "e", "sign_weights": "s", "known": "n", "columns": "c", "centre": "c"}
 _AXES |= {"spread": "c", "bags": "k", "means": "kc", "covariances": "kcc", "rows": "k", "distances": "k2"}
 _AXES |= {"presence": "k", "stretch": "c", "landmarks": "lc", "coefficients": "lk", "offsets": "k"}
+_AXES |= {"say": "", "usual": "2c", "slopes": "2ck", "intercepts": "k", "negative": "k", "trust": "v"}
 
 
 def _check_arrays(arrays: Mapping[str, np.ndarray], sides: dict[str, int]) -> None:

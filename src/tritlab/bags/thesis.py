@@ -27,14 +27,7 @@ class ThesisLevel(LevelModel):
 
     @classmethod
     def fit(cls, cloud: Cloud, scaler: Scaler, labels: np.ndarray, folds: np.ndarray) -> tuple[Self, Scores]:
-        classes = labels.max() + 1
-        held_out = Scores.zeros(len(cloud), classes, cls)
-        # Each fold costs two passes over the rows, so ten are merged into five.
-        merged = folds[cloud.bags] % 5
-        for fold in np.unique(merged):
-            inside = merged == fold
-            held_out.put(inside, cls._learn(cloud.select(~inside), scaler, labels).score(cloud.select(inside)))
-        return cls._learn(cloud, scaler, labels), held_out
+        return cls.by_folds(lambda part: cls._learn(part, scaler, labels), cloud, labels, folds)
 
     @classmethod
     def _learn(cls, cloud: Cloud, scaler: Scaler, labels: np.ndarray) -> Self:

@@ -28,6 +28,9 @@ def analyze(
         str | None, typer.Option(metavar="PATH", help="A labelled set, for scores and the growth of costs.")
     ] = None,
     label: OptionalLabel = None,
+    group: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Keep rows that share this, such as a recording, in one fold.")
+    ] = None,
     fit: Annotated[
         str | None, typer.Option(metavar="FILE.py:FUNCTION", help="Trains the one MODEL anew on (x, y), for its folds.")
     ] = None,
@@ -69,7 +72,7 @@ def analyze(
             def on_progress(step: int, steps: int, status: str, name: str = name) -> None:
                 show(step, steps, f"{status} {name}")
 
-            settings = budgets, limits.target, limits.input_type, how, on_progress
+            settings = budgets, limits.target, limits.input_type, group, how, on_progress
             done.append(reports.report_on(model, example, name, data, train, *settings))
     comparison = reports.Comparison(done)
     if report:

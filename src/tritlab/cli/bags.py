@@ -21,7 +21,7 @@ app = typer.Typer(
 
 _TABLE = "A CSV, xlsx or Parquet file with one row for each measurement."
 
-Rule = Annotated[str, typer.Option("--rule", help="blend or thesis.")]
+Rule = Annotated[str, typer.Option("--rule", help="blend, thesis, or multiple-instance where one row decides.")]
 FalseAlarm = Annotated[
     float | None, typer.Option("--false-alarm", help="Answer 'none of these', wrongly for this share of known bags.")
 ]
@@ -114,6 +114,8 @@ def predict(
     if as_json:
         print_json({"false_alarm": fitted.false_alarm, "bags": answers})
     else:
+        print_facts(results.summary(answers))
+        print()
         print_table(
             ["bag", "answer", "nearest", *why[0], "probability", "typicality", "rows"],
             [
@@ -221,9 +223,9 @@ def _read_new(path: Path, schema: Any, bag: str | None, notes: dict[str, Any], r
 
 
 def _facts(result: dict[str, Any]) -> list[tuple[str, str]]:
-    def listed(names: list[Any]) -> str:
-        return ", ".join(map(str, names[:10])) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
+    from tritlab.bags.results import listed
 
+    caught = result["catch_rate"]
     facts = [
         ("bags", f"{result['bags']:,}, of {result['rows']:,} rows"),
         ("classes", listed([f"{label} ({bags})" for label, bags in result["classes"].items()])),
@@ -231,6 +233,7 @@ def _facts(result: dict[str, Any]) -> list[tuple[str, str]]:
         ("columns", listed(result["columns"])),
         ("constant, so unused", listed(result["constant_columns"])),
         ("empty cells", f"{result['empty_cells']:,}" if result["empty_cells"] else ""),
+        ("none of these", "" if caught is None else f"catches {caught:.0%} of a withheld class's bags"),
     ]
     return [(name, value) for name, value in facts if value]
 

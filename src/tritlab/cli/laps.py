@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,7 +11,7 @@ import typer
 
 from tritlab.cli.options import Answers, Folds, Report, Seed, TableOptions, grouped
 from tritlab.cli.output import JsonFlag, print_facts, print_json, print_table
-from tritlab.errors import InputError
+from tritlab.errors import InputError, unknown
 from tritlab.progress import showing_progress
 
 if TYPE_CHECKING:
@@ -40,6 +40,9 @@ class Cutting:
     time: Annotated[str | None, typer.Option(help="The column of time.")] = None
     distance: Annotated[str | None, typer.Option(help="The column of distance.")] = None
     lap_length: Annotated[float | None, typer.Option(help="Cut a lap after each such distance, in metres.")] = None
+    line: Annotated[
+        str | None, typer.Option(metavar="LAT,LON", help="The start and finish, where only GPS can cut the laps.")
+    ] = None
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,9 @@ class Learning:
     ignore: Annotated[list[str] | None, typer.Option(help="A channel to leave out; repeatable.")] = None
     control: Annotated[
         list[str] | None, typer.Option(help="A driver's control; repeatable. Default: pedals, steering.")
+    ] = None
+    stages: Annotated[
+        Path | None, typer.Option(metavar="MODEL", help="Take the channels and the first two stages of this model.")
     ] = None
     preset: Annotated[str, typer.Option(help="default or thesis.")] = "default"
     waypoints: Annotated[int, typer.Option(min=20, max=20_000, help="Points along the lap; a multiple of 10.")] = 400
@@ -79,26 +85,30 @@ def fit(
 ) -> None:
     """Learn to predict scores from laps."""
     from tritlab import outputs, store
-    from tritlab.laps import results
+    from tritlab.laps import results, stored
     from tritlab.outputs import kinds
 
-    outputs.check([*files, how.scores], (out, kinds.LAP_MODEL), (report, kinds.PAGE))
+    outputs.check([*files, how.scores, how.stages], (out, kinds.LAP_MODEL), (report, kinds.PAGE))
     if report and not cv:
         raise InputError("the report shows the cross-validation. Drop --no-cv, or use `tritlab laps explain --report`.")
     with _noted() as notes, store.together():
+        how, cutting, stages = _with_stages(how, cutting)
         data = _read_scored(files, how, cutting, reading)
         model = _model(data, how)
-        model._check_storable(data.laps, data.scores)
-        facts = {"source": _source(files), "warnings": notes}
-        tested = _cross_validate(model, data, report, how, facts) if cv else {}
-        model.fit(data.laps, data.scores)
+        material = model._prepare(data.laps, data.scores, None, data.unscored, stages)
+        stored.check_limits(material.layout, material.scales)  # before the work is done
+        facts = {"source": _source(files), "warnings": notes, "unscored": len(material.unscored)}
+        tested = _cross_validate(model, data, stages, report, how, facts) if cv else {}
+        model._fit(material)
         kept = {
             name: {key: part for key, part in one.items() if key != "held_out"}
             for name, one in tested.get("scores", {}).items()
         }
-        model._save(out, {"cutting": asdict(cutting), "validation": kept})
+        model._save(out, {"cutting": asdict(_with_line(cutting, data.laps)), "validation": kept})
     result = facts | results.describe(model._layout, how.preset, len(data.laps))
-    _print_validation(result | tested | {"dimension": model.dimension_, "model": str(out)}, as_json)
+    _print_validation(
+        result | tested | {"dimension": model.dimension_, "offsets": model.offsets_, "model": str(out)}, as_json
+    )
 
 
 @app.command()
@@ -118,14 +128,20 @@ def cv(
     from tritlab.laps import example
     from tritlab.outputs import kinds
 
-    outputs.check([*(files or []), how.scores], (report, kinds.PAGE))
+    outputs.check([*(files or []), how.scores, how.stages], (report, kinds.PAGE))
     if not files and (how.scores, cutting, reading) != (None, Cutting(), TableOptions()):
         raise InputError("there are options for reading, but no laps. Give the files first: tritlab laps cv FILE ...")
     with _noted() as notes:
+        how, cutting, stages = _with_stages(how, cutting)
         data = _read_scored(files, how, cutting, reading) if files else example.scored(how.score, how.group)
-        facts = {"source": _source(files) if files else example.TITLE, "warnings": notes, "shuffled": shuffle}
+        facts = {
+            "source": _source(files) if files else example.TITLE,
+            "warnings": notes,
+            "shuffled": shuffle,
+            "unscored": len(data.unscored),
+        }
         data = data.shuffled(how.seed) if shuffle else data
-        result = _cross_validate(_model(data, how), data, report, how, facts)
+        result = _cross_validate(_model(data, how), data, stages, report, how, facts)
     _print_validation(result, as_json)
 
 
@@ -137,6 +153,7 @@ def explain(
     out: Answers = None,
     score: Score = None,
     report: Report = None,
+    driver: Annotated[str | None, typer.Option(help="Answer as this driver would. Default: the file's own.")] = None,
     *,
     cutting: Cutting,
     reading: TableOptions,
@@ -146,6 +163,7 @@ def explain(
     from tritlab import outputs, store
     from tritlab.data.tables import write_table
     from tritlab.laps import PerceptionClassifier, results
+    from tritlab.laps.drivers import drivers_of
     from tritlab.outputs import kinds
 
     outputs.check([model, *files], (out, kinds.LAP_ANSWERS), (report, kinds.PAGE))
@@ -153,13 +171,16 @@ def explain(
     given = {name: value for name, value in asdict(cutting).items() if value is not None}
     with _noted() as notes:
         laps = _read_laps(files, fitted._layout.waypoints, Cutting(**stored.get("cutting", {}) | given), reading)
-        values = fitted._stack(laps)
+        values, drivers = fitted._stack(laps), drivers_of(laps, driver)
+    known = sorted({name for offsets in fitted.offsets_.values() for name in offsets})
+    if driver and drivers[0] not in known:
+        raise unknown("driver", driver, known) if known else InputError(f"{model} has no offsets of drivers.")
     result = results.describe(fitted._layout, fitted.preset, len(laps))
     result |= {"source": _source(files), "warnings": notes, "scores": {}}
     parts = {}
     for kind in map(fitted._kind, score) if score else range(len(fitted._scales)):
         name = fitted._scales[kind].name
-        found, parts[name] = results.explanations(fitted, laps, values, kind)
+        found, parts[name] = results.explanations(fitted, laps, values, kind, drivers)
         result["scores"][name] = found | {"validation": stored.get("validation", {}).get(name)}
     with store.together():
         if out:
@@ -200,11 +221,31 @@ def _source(files: list[Path]) -> str:
     return files[0].name if len(files) == 1 else f"{len(files)} files"
 
 
+def _with_line(cutting: Cutting, laps: list["pd.DataFrame"]) -> Cutting:
+    """Keep the line that earlier laps were cut at, so that all begin in one place."""
+    line = next((lap.attrs["line"] for lap in laps if "line" in lap.attrs), None)
+    return replace(cutting, line=f"{line[0]},{line[1]}") if line and not cutting.line else cutting
+
+
+def _with_stages(how: Learning, cutting: Cutting) -> tuple[Learning, Cutting, "PerceptionClassifier | None"]:
+    """Return the model whose stages are taken, and the settings that follow from it."""
+    from tritlab.laps import PerceptionClassifier
+
+    if how.stages is None:
+        return how, cutting, None
+    if how.channel or how.ignore or how.control:
+        raise InputError("--stages brings its own channels and controls. Leave out --channel, --ignore and --control.")
+    stages, notes = PerceptionClassifier._load(how.stages)
+    line = cutting.line or notes.get("cutting", {}).get("line")
+    return replace(how, waypoints=stages._layout.waypoints), replace(cutting, line=line), stages
+
+
 def _read_laps(files: list[Path], waypoints: int, cutting: Cutting, reading: TableOptions) -> list["pd.DataFrame"]:
     from tritlab.laps import read
 
-    distinct = {file.resolve(): file for file in files}.values()
-    laps = [lap for file in distinct for lap in read(file, waypoints=waypoints, **asdict(cutting), **asdict(reading))]
+    distinct, laps = {file.resolve(): file for file in files}.values(), list["pd.DataFrame"]()
+    for file in distinct:
+        laps += read(file, waypoints=waypoints, **asdict(_with_line(cutting, laps)), **asdict(reading))
     if not laps:
         raise InputError(f"there is no complete lap in {', '.join(map(str, distinct))}.")
     return laps
@@ -234,7 +275,12 @@ def _model(data: "Scored", how: Learning) -> "PerceptionClassifier":
 
 
 def _cross_validate(
-    model: "PerceptionClassifier", data: "Scored", report: Path | None, how: Learning, facts: dict[str, Any]
+    model: "PerceptionClassifier",
+    data: "Scored",
+    stages: "PerceptionClassifier | None",
+    report: Path | None,
+    how: Learning,
+    facts: dict[str, Any],
 ) -> dict[str, Any]:
     from tritlab.laps import evaluation, results
 
@@ -245,6 +291,8 @@ def _cross_validate(
             data.scores,
             data.groups,
             verdicts=data.verdicts,
+            unscored=data.unscored,
+            stages=stages,
             folds=how.folds,
             seed=how.seed,
             on_progress=show,

@@ -1,5 +1,6 @@
 """From laps as DataFrames to one array of the channels that a model uses."""
 
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import pandas as pd
 
 from tritlab.data.names import fold
 from tritlab.errors import InputError, unknown
-from tritlab.laps import names
+from tritlab.laps import behaviour, names
 from tritlab.laps.tracks import Track, resampled
 
 
@@ -76,7 +77,18 @@ def usual_channels(laps: Sequence[Lap]) -> list[str]:
         for key, values in lap.channels.items():
             if key not in found and np.fmax.reduce(values) > np.fmin.reduce(values):
                 found[key] = lap.spellings[key]
-    return [name for name in found.values() if not names.is_bookkeeping(name)]
+    found = {key: name for key, name in found.items() if not names.is_bookkeeping(name)}
+    traces = {name: [lap.channels[key] for lap in laps if key in lap.channels] for key, name in found.items()}
+    units = {name: next(lap.units[key] for lap in laps if key in lap.units) for key, name in found.items()}
+    others = behaviour.bookkeeping(traces, units)
+    if all(name in others or names.is_control(name) for name in traces):  # there would be nothing left
+        return list(traces)
+    if others:
+        listed = ", ".join(f"{name!r} ({kind})" for name, kind in others.items())
+        warnings.warn(
+            f"left out, by how they behave: {listed}. To use one, name the channels (--channel).", stacklevel=5
+        )
+    return [name for name in traces if name not in others]
 
 
 def channels_without(tables: Any, channels: Sequence[str] | None, ignore: Sequence[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Cutting a log into laps, by beacon, lap number or distance, and telling which of them are complete."""
+"""Cutting a log into laps, by beacon, lap number, distance or GPS, and telling which of them are complete."""
 
 import warnings
 from collections import Counter
@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from tritlab.errors import InputError
-from tritlab.laps import names, tracks
+from tritlab.laps import gates, names, tracks
 from tritlab.laps.odometer import Odometer
 
 # A lap that the file's start or end cuts short differs from a whole one by nothing but its length.
 _EDGE_TOLERANCE = 0.03
+_RACING_PACE = 0.85  # of the best lap's mean speed. A slower lap may have gone through the pits, and is not the norm
 
 
 @dataclass
@@ -42,7 +43,7 @@ class Piece:
         return self.stop - self.start
 
 
-def cut(odometer: Odometer, lap: str | None, lap_length: float | None) -> list[Piece]:
+def cut(odometer: Odometer, lap: str | None, lap_length: float | None, line: gates.Line | None) -> list[Piece]:
     """Return all pieces of a log in order, each incomplete one with its fault."""
     log = odometer.log
     rows = np.arange(len(log.table))
@@ -58,6 +59,8 @@ def cut(odometer: Odometer, lap: str | None, lap_length: float | None) -> list[P
         pieces = _between(odometer.along(rows), odometer.time, np.array(seen), "the last beacon in the data")
     elif len(set(labels)) > 1:
         pieces = _by_label(odometer, labels)
+    elif not len(odometer.resets()) and (passes := _by_gps(odometer, line)):
+        pieces = passes
     else:
         # A lap counter that never moves marks nothing, though it names a file's only lap.
         parts = np.split(rows, odometer.resets())
@@ -69,6 +72,9 @@ def cut(odometer: Odometer, lap: str | None, lap_length: float | None) -> list[P
         ]
         if log.outing and len(parts) == 1 and labels[0] in ("", "0"):
             pieces[0].fault = "nothing marks the laps of this outing (--lap or --lap-length)"
+    for piece in pieces:
+        if not piece.fault and any(mask[piece.rows[1:-1]].any() for mask in log.in_pits):
+            piece.fault = "it goes through the pit lane"
     _judge(odometer, [piece for piece in pieces if not piece.fault])
     return pieces
 
@@ -78,7 +84,29 @@ def _piece(odometer: Odometer, name: str, rows: np.ndarray, inner: bool) -> Piec
     return Piece(name, rows, along, float(along[0]), float(along[-1]), inner)
 
 
-def _between(along: np.ndarray, clock: np.ndarray, marks: np.ndarray, last: str) -> list[Piece]:
+def _by_gps(odometer: Odometer, given: gates.Line | None) -> list[Piece]:
+    """Cut at the logger's line, the user's, or a likely one. Return nothing if the path is no more than a lap."""
+    log, path = odometer.log, tracks.path_of(odometer.log.channels)
+    if path is None:
+        return []
+    rows, line = np.arange(len(path)), log.line or given
+    along = odometer.along(rows)
+    marks = gates.crossings(path, line) if line else np.empty(0)
+    if not len(marks):
+        line = gates.likeliest_line(path, np.gradient(along) if odometer.speed is None else odometer.speed)
+        if line is None:
+            return []
+        marks = gates.crossings(path, line)
+        cause = "the car never passes the line that was given" if log.line or given else "nothing marks the laps"
+        place = f"{line[0]},{line[1]}"
+        warnings.warn(f"{log.source}: {cause}, so laps are cut at {place}. Give another --line.", stacklevel=4)
+    elif len(marks) < 2 and not log.outing:
+        return []
+    log.line, log.outing = line, True
+    return _between(along, rows, marks, "the last crossing of the line", "crossing of the line")
+
+
+def _between(along: np.ndarray, clock: np.ndarray, marks: np.ndarray, last: str, mark: str = "beacon") -> list[Piece]:
     """Cut where `clock` passes each mark. A lap takes the row on either side, so that its ends can be interpolated."""
     pieces = []
     for number, (begin, end) in enumerate(pairwise([-np.inf, *marks, np.inf])):
@@ -86,7 +114,7 @@ def _between(along: np.ndarray, clock: np.ndarray, marks: np.ndarray, last: str)
         rows = np.arange(max(first - 1, 0), min(final + 1, len(clock)))
         start, stop = np.interp([begin, end], clock, along)
         inner = 0 < number < len(marks)
-        fault = "" if inner else f"it follows {last}" if number else "it ends at the first beacon"
+        fault = "" if inner else f"it follows {last}" if number else f"it ends at the first {mark}"
         if inner or len(rows) > 3:
             pieces.append(Piece(str(number), rows, along[rows], start, stop, inner, fault))
     if not len(marks):
@@ -128,9 +156,9 @@ def _judge(odometer: Odometer, pieces: list[Piece]) -> None:
     if odometer.unit == "lap":
         usual = 1.0
     elif odometer.log.outing and inner:
-        usual = _commonest([piece.length for piece in inner], longer=False)
+        usual = _commonest([piece.length for piece in _at_pace(odometer, inner)], longer=False)
     else:
-        usual = _commonest([piece.length for piece in pieces], longer=True)
+        usual = _commonest([piece.length for piece in _at_pace(odometer, pieces)], longer=True)
     for piece in pieces:
         # Neither the first row nor the last need lie on the line.
         slack = min(2 / len(piece.rows), 0.2)
@@ -151,6 +179,20 @@ def _judge(odometer: Odometer, pieces: list[Piece]) -> None:
                 f"{piece.length / usual:.0%} of a lap. Its waypoints may be misplaced.",
                 stacklevel=4,
             )
+
+
+def _at_pace(odometer: Odometer, pieces: list[Piece]) -> list[Piece]:
+    """Return the pieces less those between two crossings that are much slower than the best such."""
+    if odometer.time is None:
+        return pieces
+    paces = [
+        piece.length / (np.ptp(odometer.time[piece.rows]) or np.inf) if piece.inner else np.nan for piece in pieces
+    ]
+    typical = np.median([piece.length for piece in pieces])
+    best = np.fmax.reduce(
+        [pace if piece.length > typical / 2 else np.nan for pace, piece in zip(paces, pieces, strict=True)]
+    )
+    return [piece for pace, piece in zip(paces, pieces, strict=True) if not pace < _RACING_PACE * best]
 
 
 def _commonest(lengths: list[float], longer: bool) -> float:

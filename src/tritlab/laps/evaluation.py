@@ -15,16 +15,19 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from tritlab.errors import InputError
+from tritlab.laps import chance
 from tritlab.laps.attribution import Maps
 from tritlab.laps.channels import Layout
 from tritlab.laps.classifier import PerceptionClassifier
+from tritlab.laps.drivers import codes_of
 from tritlab.laps.scales import Scale
+from tritlab.laps.stages import WINDOW
+from tritlab.laps.training import PRESETS
 
 MODEL, LINEAR, MAJORITY, MEDIAN = "perception model", "linear on sector means", "majority class", "median score"
+DRIVER = "the driver's median score"
 
 _SECTORS = 40
-# Folds share their training laps, so their errors are not quite independent. Hence a level stricter than is usual.
-_SIGNIFICANCE = 0.01
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,9 @@ class Outcome:
     Attributes:
         truth, answers: each lap's score, and the model's answer while it was held out, as places on the scale or -1.
         methods: each method's accuracy and, for graded scores, its mean error, with their 95% intervals.
-        p_value: of the model's lead over the best constant answer.
+        p_value: how often luck would do as well.
+        too_few: no result could have passed the test.
+        least_shift: the difference that so many laps could show, in deviations between laps.
         folds: the maps of each fold's held-out laps.
     """
 
@@ -43,12 +48,14 @@ class Outcome:
     answers: np.ndarray
     methods: list[dict[str, Any]]
     p_value: float
+    too_few: bool
+    least_shift: float
     folds: list[Maps]
 
     @property
     def better_than_chance(self) -> bool:
         """Whether the model has shown that it learned anything."""
-        return self.p_value < _SIGNIFICANCE
+        return self.p_value < chance.SIGNIFICANCE
 
 
 @dataclass(frozen=True)
@@ -68,13 +75,15 @@ def cross_validate(
     groups: Any = None,
     *,
     verdicts: Any = None,
+    unscored: Any = (),
+    stages: PerceptionClassifier | None = None,
     folds: int = 10,
     seed: int = 0,
     on_progress: Callable[[int, int, str], None] = lambda *_: None,
 ) -> Validation:
-    """Fit all three stages afresh in each fold. Laps that share a number in `verdicts` count as one observation."""
-    layout, values, table = model._prepare(laps, scores)
-    scales = [Scale.of(column) for _, column in table.items()]
+    """Fit the model afresh in each fold. Laps that share a number in `verdicts` count as one observation."""
+    material = model._prepare(laps, scores, None, unscored, stages)
+    layout, values, table, scales = material.layout, material.values, material.table, material.scales
     truths = [scale.indices(table[scale.name]) for scale in scales]
     fold = assign_folds(truths[0] * (not scales[0].graded), groups, folds, seed)
     for scale, truth in zip(scales, truths, strict=True):
@@ -92,12 +101,17 @@ def cross_validate(
     count = int(fold.max()) + 1
     for held in range(count):
         on_progress(held, count, "cross-validating")
-        fitted = clone(model)._fit(layout, values[fold != held], table[fold != held])
+        fitted = clone(model)._fit(material.take(fold != held))
         for kind, (scale, truth) in enumerate(zip(scales, truths, strict=True)):
             train, test = (fold != held) & (truth >= 0), (fold == held) & (truth >= 0)
             if test.any():
-                found = {MODEL: scale.indices(pd.Series(fitted._answers(values[test], kind)))}
-                for method, answer in (found | _baselines(scale, sectors[train], truth[train], sectors[test])).items():
+                best = fitted._probabilities(values[test], kind, material.drivers[test]).argmax(axis=1)
+                found = {MODEL: scale.indices(pd.Series(np.array(fitted._scales[kind].values)[best]))}
+                found |= _baselines(scale, sectors[train], truth[train], sectors[test])
+                if scale.graded and codes_of(material.drivers[truth >= 0]) is not None:
+                    own = (np.sort(truth[train & (material.drivers == name)]) for name in material.drivers[test])
+                    found[DRIVER] = np.array([ranks[len(ranks) // 2] if len(ranks) else found[MEDIAN] for ranks in own])
+                for method, answer in found.items():
                     answers[kind].setdefault(method, np.full(len(fold), -1))[test] = answer
                 maps[kind].append(Maps.of(fitted._network, values[test], kind))
     on_progress(count, count, "cross-validating")
@@ -111,7 +125,24 @@ def cross_validate(
             for method, answer in given.items()
         ]
         p_value = lead_over_constant(scale, truth[known], given[MODEL][known], units[known])
-        outcomes.append(Outcome(scale, truth, given[MODEL], methods, p_value, found_maps))
+        if DRIVER in given:  # or the offsets alone would pass for a finding
+            gains = _losses(scale, truth[known], given[DRIVER][known]) - _losses(
+                scale, truth[known], given[MODEL][known]
+            )
+            p_value = max(p_value, chance.of_gains(chance.by_unit(gains, units[known])))
+        first = np.flatnonzero(known)[np.unique(units[known], return_index=True)[1]]
+        if len(first) <= chance.FEW and not PRESETS[model.preset].classifier:
+            # The levels know nothing of the scores, so any fold's will do.
+            levels = fitted._network.inputs(values[known]).level.unflatten(1, (-1, WINDOW)).mean(dim=2).double().numpy()
+            drivers = codes_of(material.drivers[first]) if DRIVER in given else None
+            by_place = chance.of_places(chance.by_unit(levels, units[known]), scale.points[truth[first]], drivers)
+            p_value = chance.of_either(p_value, by_place if p_value < 0.5 else 1)  # without a lead, no place counts
+        counts = np.bincount(truth[first])
+        lower = int(counts.cumsum()[np.abs(counts.cumsum()[:-1] - len(first) / 2).argmin()])
+        shift = chance.least_shift(len(first) - lower, lower, len(layout.channels))
+        outcomes.append(
+            Outcome(scale, truth, given[MODEL], methods, p_value, not chance.can_tell(counts), shift, found_maps)
+        )
     return Validation(layout, values, fold, outcomes)
 
 
@@ -147,10 +178,6 @@ def _losses(scale: Scale, truth: np.ndarray, answers: Any) -> np.ndarray:
     return np.abs(scale.points[truth, 0] - scale.points[answers, 0]) if scale.graded else (truth != answers) * 1.0
 
 
-def _by_unit(values: np.ndarray, units: np.ndarray) -> np.ndarray:
-    return pd.Series(values).groupby(units).mean().to_numpy()
-
-
 def _measures(scale: Scale, truth: np.ndarray, answers: np.ndarray, units: np.ndarray) -> dict[str, Any]:
     right, count = int(np.sum(truth == answers)), len(set(units))
     interval = stats.binomtest(round(right / len(truth) * count), count).proportion_ci(method="wilson")
@@ -162,17 +189,15 @@ def _measures(scale: Scale, truth: np.ndarray, answers: np.ndarray, units: np.nd
     }
     if scale.graded:
         losses = _losses(scale, truth, answers)
-        error, margin = float(losses.mean()), float(stats.t.ppf(0.975, count - 1) * stats.sem(_by_unit(losses, units)))
+        error, margin = (
+            float(losses.mean()),
+            float(stats.t.ppf(0.975, count - 1) * stats.sem(chance.by_unit(losses, units))),
+        )
         measures |= {"error": error, "error_interval": [max(error - margin, 0.0), error + margin]}
     return measures
 
 
 def lead_over_constant(scale: Scale, truth: np.ndarray, answers: np.ndarray, units: np.ndarray) -> float:
-    """Return how often luck would give these answers their lead over the constant that is best in hindsight.
-
-    Without a true lead each observation's gain might as well have had the other sign, so the signs are drawn anew.
-    """
+    """Return how often luck would give these answers their lead over the constant that is best in hindsight."""
     constant = min((_losses(scale, truth, value) for value in range(len(scale.values))), key=np.sum)
-    gains = _by_unit(constant - _losses(scale, truth, answers), units)
-    flips = np.random.default_rng(0).choice([-1.0, 1.0], (9999, len(gains)))
-    return float(1 + np.sum(flips @ gains >= gains.sum() - 1e-9)) / 10_000
+    return chance.of_gains(chance.by_unit(constant - _losses(scale, truth, answers), units))

@@ -1,6 +1,7 @@
-"""The reports' pictures: heatmaps of waypoints by channels, the track, and channel saliency."""
+"""The reports' pictures: heatmaps of waypoints by channels, the track, traces, and channel saliency."""
 
 from collections.abc import Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,10 @@ from tritlab.report import PALETTE
 
 _WIDTH = 9.6
 _ROW = 0.19
+_LEAST_PEAK = (
+    8  # of the track map's scale, in multiples of the mean. An even spread would otherwise look like a finding
+)
+_MOST_TRACES = 60
 
 
 def _heat(axes: Axes, values: np.ndarray, channels: Sequence[str], title: str, **colours: Any) -> Any:
@@ -67,8 +72,8 @@ def thesis_panels(layout: Layout, laps: np.ndarray, maps: Maps) -> Figure:
     return figure
 
 
-def track_map(layout: Layout, shares: np.ndarray) -> Figure:
-    """Draw the track, north up, coloured by each waypoint's share of importance."""
+def track_map(layout: Layout, shares: np.ndarray, is_noise: bool) -> Figure:
+    """Draw the track, north up, coloured by each waypoint's share of importance, unless that `is_noise`."""
     points = resampled(in_metres(layout.track.degrees, layout.track.degrees[0]), layout.waypoints)
     width, height = np.ptp(points, axis=0)
     figure = Figure((_WIDTH * 0.8, float(np.clip(6.5 * height / width, 2.5, 5.5))))
@@ -78,7 +83,7 @@ def track_map(layout: Layout, shares: np.ndarray) -> Figure:
     lines = LineCollection(
         list(np.stack([points[:-1], points[1:]], axis=1)), cmap="YlOrRd", linewidth=6, capstyle="round"
     )
-    lines.set(array=density[1:], clim=(0, density.max()))
+    lines.set(array=density[1:], clim=(1, max(density.max(), _LEAST_PEAK)), visible=not is_noise)
     axes.add_collection(lines)
     headings = np.gradient(points, axis=0)
     east, north = points.T
@@ -92,7 +97,35 @@ def track_map(layout: Layout, shares: np.ndarray) -> Figure:
     axes.set_aspect("equal")
     axes.margins(0.08)
     axes.set_axis_off()
-    figure.colorbar(lines, shrink=0.7, label="importance, as a multiple of the mean")
+    if is_noise:
+        axes.set_title("no place stands out from chance")
+    else:
+        figure.colorbar(lines, shrink=0.7, label="importance, as a multiple of the mean")
+    return figure
+
+
+def traces(layout: Layout, laps: np.ndarray, groups: dict[str, np.ndarray], finding: dict[str, Any]) -> Figure:
+    """Draw a finding's channel around its stretch, a line for each lap of each group: as it is, and less the median."""
+    values, along = laps[..., layout.channels.index(finding["channel"])], np.linspace(0, 1, layout.waypoints)
+    margin = max(0.05, (finding["to"] - finding["from"]) / 2)
+    shown = (along >= finding["from"] - margin) & (along <= finding["to"] + margin)
+    figure = Figure((_WIDTH, 3.2))
+    panels, unit = figure.subplots(1, 2), layout.units[layout.channels.index(finding["channel"])]
+    views = {
+        _short(finding["channel"]) + f", {unit}" * bool(unit): values,
+        "less the median lap": values - np.median(values, axis=0),
+    }
+    for axes, (title, view) in zip(panels, views.items(), strict=True):
+        axes.axvspan(finding["from"], finding["to"], color="#e3e6ea", zorder=0)
+        for (label, chosen), colour in zip(groups.items(), cycle(PALETTE), strict=False):
+            axes.plot(along[shown], view[chosen][:_MOST_TRACES, shown].T, color=colour, linewidth=0.7, alpha=0.45)
+            axes.plot(along[shown], view[chosen][:, shown].mean(axis=0), color=colour, linewidth=2.2, label=label)
+        axes.set(title=title, xlabel=_along(layout))
+        axes.margins(x=0)
+        axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    figure.legend(
+        panels[0].get_legend_handles_labels()[0], list(groups), loc="outside lower center", ncols=min(len(groups), 5)
+    )
     return figure
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,10 @@ import pandas as pd
 from tritlab.data.names import fold
 from tritlab.data.tables import Table, read_table
 from tritlab.data.tables.cells import as_number
+from tritlab.data.tables.formats import text_lines
 from tritlab.errors import InputError
-from tritlab.laps import names
+from tritlab.laps import names, racelogic
+from tritlab.laps.tracks import bridged
 from tritlab.store import StrPath
 
 _EXPECTED = [
@@ -32,7 +35,8 @@ _EXPECTED = [
     "latitude",
 ]
 _LARGEST = 1e50
-_FACTS = {"track": ("venue", "track name", "track"), "driver": ("driver", "driver name", "racer")}
+_STANDING, _PIT_PACE = 0.1, 0.5  # of the median speed
+_FACTS = {"track": ("venue", "track name", "track"), "driver": ("driver", "driver name", "racer", "user")}
 _IRACING_UNITS = {
     "m/s": "speed",
     "deg": "lat lon",
@@ -53,6 +57,8 @@ class Log:
         facts: what the rows above the header say of the track and the driver.
         beacons: the times at which the car crossed the line, if the logger lists them.
         outing: the logger records from the pits on, so the file's own ends do not mark a lap.
+        line: a point on the start and finish line, if the logger gives one.
+        in_pits: each sign that the logger gives of rows in the pit lane, as a mask.
     """
 
     table: Table
@@ -62,6 +68,8 @@ class Log:
     facts: dict[str, str] = field(default_factory=dict)
     beacons: list[float] = field(default_factory=list)
     outing: bool = False
+    line: tuple[float, float] | None = None
+    in_pits: list[np.ndarray] = field(default_factory=list)
 
     @property
     def source(self) -> str:
@@ -97,15 +105,16 @@ def read_log(path: StrPath, lap: str | None, time: str | None, distance: str | N
     given = [name for name in (lap, time, distance) if name]
     # A setting such as "Time, 5:51 PM" would pass for the header beside "Time (s)". So the usual names are offered only
     # where they are needed: to choose a workbook's sheet, and to see that spaces part the columns.
-    table = read(expect=given + _EXPECTED * is_workbook(path))
-    if len(table.columns) == 1:
+    if racelogic.is_vbo(Path(path)):
+        table = racelogic.read_vbo(Path(path), options.get("encoding"))
+    elif len((table := read(expect=given + _EXPECTED * is_workbook(path))).columns) == 1:
         table = read(expect=given + _EXPECTED)
     named = [name for name in table.columns if name not in table.unnamed]
     labels = table.column(lap) if lap else names.find("lap", named)
     clock = table.column(time) if time else names.find("time", named)
     log, units = Log(table, {}, {}, {}), _units(table)
     for name in named:
-        unit = units.get(name) or names.split_unit(name)[1]
+        unit = units.get(name) or names.split_unit(name)[1] or (name if name.casefold() in names.SPEEDS else "")
         if name == clock and table.kind(name) == "text":
             log.channels[name], unit = _clock_times(table, name), "s"
         elif name != labels and table.kind(name) == "numbers":
@@ -122,6 +131,7 @@ def read_log(path: StrPath, lap: str | None, time: str | None, distance: str | N
     for recognise, amend in VENDORS.values():
         if recognise(log):
             amend(log)
+    log.in_pits += [log.channels[name] == 1 for name in log.channels if names.is_pit_flag(name)]
     _blank_lost_fixes(log)
     return log
 
@@ -206,6 +216,44 @@ def _racechrono(log: Log) -> None:
 def _trackaddict(log: Log) -> None:
     log.outing = True
     _add_units(log, {"s": "time utctime", "deg": "latitude longitude heading", "G": "accelx accely accelz"})
+    speed, path = log.channel("speed"), Path(log.source)
+    if not speed or not path.is_file() or path.suffix.lower() in (".parquet", ".pq"):
+        return
+    # Its comments are ASCII. It also notes an entry when the car only passes beside the pit lane, at full speed.
+    marks = [(row, line) for row, line in enumerate(text_lines(path, "latin-1")(), 1) if line.startswith("# Pit Lane")]
+    speeds = bridged(log.channels[speed])
+    for (first, line), (end, _) in pairwise([*marks, (np.inf, "")]):
+        stay = (first < log.table.rows) & (log.table.rows < end)
+        if "Entry" in line and stay.any():
+            slowest_quarter, middle = np.quantile(speeds[stay], [0.25, 0.5])
+            if slowest_quarter < _STANDING * np.median(speeds) or middle < _PIT_PACE * np.median(speeds):
+                log.in_pits.append(stay)
+
+
+def _racelogic(log: Log) -> None:
+    log.outing = True
+    lines = [row[1:] for row in log.table.preamble]
+    named = [words for words in lines if len(words) == 2 and words[0].casefold() == "velocity"]
+    _add_units(log, {"s": "time", "deg": "lat long heading", named[0][1] if named else "km/h": "velocity"})
+    if clock := names.find("time", log.channels):
+        log.channels[clock] = racelogic.seconds_of(log.channels[clock])
+    if (latitude := log.channel("latitude")) and (longitude := log.channel("longitude")):
+        log.channels[latitude], log.channels[longitude] = racelogic.degrees_of(
+            log.channels[latitude], log.channels[longitude]
+        )
+    # The gate is two points a few metres apart, each with its longitude first.
+    gates = (
+        [as_number(word, ".") for word in row[2:6]]
+        for row in log.table.preamble
+        if fold(" ".join(row[:2])) == "laptiming start"
+    )
+    if gate := next((gate for gate in gates if len(gate) == 4 and None not in gate), None):
+        north, east = racelogic.degrees_of(*np.array(gate).reshape(2, 2).mean(axis=0)[::-1])
+        log.line = float(north), float(east)
+
+
+def _fastf1(log: Log) -> None:
+    _add_units(log, {"km/h": "speed", "m": "distance", "dm": "x y z", "%": "throttle", "rpm": "rpm"})
 
 
 def _add_units(log: Log, units: dict[str, str]) -> None:
@@ -226,4 +274,7 @@ VENDORS: dict[str, tuple[Callable[[Log], bool], Callable[[Log], None]]] = {
     "RaceChrono": (_mentions("racechrono"), _racechrono),
     "TrackAddict": (lambda log: "GPS_Update" in log.table, _trackaddict),
     "Garage 61": (lambda log: "LapDistPct" in log.table, lambda log: _add_units(log, _IRACING_UNITS)),
+    "Racelogic": (_mentions("format vbo"), _racelogic),
+    "RaceBox": (_mentions("racebox"), lambda log: setattr(log, "outing", True)),
+    "FastF1": (lambda log: "nGear" in log.table and "DRS" in log.table, _fastf1),
 }

@@ -14,7 +14,7 @@ ROLES = {
         "lapdistpct distfrac lapfraction lapdistance lapdist slap distance dist distancetraveled distancetravelled "
         "distanceongpsspeed distanceonvehiclespeed odometer s distanz strecke distanza"
     ),
-    "speed": "speed vehiclespeed groundspeed gpsspeed carspeed vcar velocity v vx geschwindigkeit velocità",
+    "speed": "speed vehiclespeed groundspeed gpsspeed carspeed vcar velocity v vx geschwindigkeit velocità kph kmh mph",
     "latitude": "latitude gpslatitude gpslat lat",
     "longitude": "longitude gpslongitude gpslon gpslong lon long lng",
 }
@@ -26,12 +26,20 @@ SPEEDS = {"m/s": 1.0, "mps": 1.0, "km/h": 1 / 3.6, "kmh": 1 / 3.6, "kph": 1 / 3.
 
 _BRACKETED = re.compile(r"(.+?)\s*[(\[]([^()\[\]]*)[)\]]")
 _SUFFIXED = re.compile(r"(.+)_(s|sec|ms|us|m|km|ft|mi|mps|kmh|kph|mph|deg|rad|g|bar)", re.IGNORECASE)
-_PEDALS = {"throttle": "throttle|accelerator|^tps$|^gas$", "brake": "brake(?!.*(temp|bias|balance|wear|disc))"}
+_PEDALS = {
+    "throttle": "throttle|accelerator|^(tps|pps|gas|accel)$",
+    "brake": "(brake|^brk)(?!.*(temp|bias|balance|wear|disc))",
+}
 _CONTROL = re.compile("|".join([*_PEDALS.values(), "(?<!under)(?<!over)steer(?!.*(torque|force))"]))
 _BOOKKEEPING = re.compile(
     "altitude|heading|bearing|^yaw$|satellites|nsat|accuracy|precision|fixtype|updaterate|gpsupdate|gpsdelay"
     "|fragmentid|positiontype|^predicted|barometric|beacon|^index$|^sample$|^unnamed"
+    "|^(gps)?height|^[hvp]dop$|^sats$|gpsfix|gpsdifferential|coord|^(world|car)?pos(ition)?[xyz]$|^avi(fileindex|time)"
 )
+_OF_THE_CAR = re.compile(
+    "speed|veloc|acc|force|rpm|gear|yaw|roll|pitch|slip|torque|susp|damper|^(lat|lon|long|vert)[a-z]*g$"
+)
+_IN_THE_PITS = re.compile("(on|in|is|isin)pits?(road|lane)?|pit(road|lane|limiter|speedlimiter)(on|active)?")
 
 
 def split_unit(name: str) -> tuple[str, str]:
@@ -53,6 +61,8 @@ def key(name: str) -> str:
 def find(role: str, columns: Iterable[str]) -> str | None:
     """Return the column likeliest to play a part in `ROLES`. Among equals, that is the first."""
     order = ROLES[role].split()
+    if role in ("latitude", "longitude"):  # lat_g is an acceleration
+        columns = [name for name in columns if not re.fullmatch("g|m/s.+", split_unit(name)[1].casefold())]
     return min((name for name in columns if key(name) in order), key=lambda name: order.index(key(name)), default=None)
 
 
@@ -79,6 +89,21 @@ def is_control(name: str) -> bool:
 def pedal(which: str, columns: Iterable[str]) -> str | None:
     """Return the first column that is the "throttle", or the "brake"."""
     return next((name for name in columns if re.search(_PEDALS[which], key(name))), None)
+
+
+def is_of_the_car(name: str) -> bool:
+    """Say whether a channel is surely about the car's motion or its controls."""
+    return is_control(name) or bool(_OF_THE_CAR.search(key(name))) or bool(find("speed", [name]))
+
+
+def may_be_length(unit: str) -> bool:
+    """Say whether a coordinate could have this unit."""
+    return unit.casefold() in ("", "dm", "cm", "deg", "°", "rad", *METRES)
+
+
+def is_pit_flag(name: str) -> bool:
+    """Say whether a channel is 1 in the pit lane, and 0 elsewhere."""
+    return bool(_IN_THE_PITS.fullmatch(key(name)))
 
 
 def is_bookkeeping(name: str) -> bool:

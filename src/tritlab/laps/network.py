@@ -65,14 +65,28 @@ class Network(nn.Module):
     @classmethod
     @torch.no_grad()
     def trained(
-        cls, laps: np.ndarray, labels: np.ndarray, layout: Layout, scales: Sequence[Scale], preset: Preset, seed: int
+        cls,
+        laps: np.ndarray,
+        labels: np.ndarray,
+        drivers: list[np.ndarray | None],
+        layout: Layout,
+        scales: Sequence[Scale],
+        preset: Preset,
+        seed: int,
+        stages: "Network | None" = None,
     ) -> "Network":
-        """Train each stage on the one before. `labels` is (laps, kinds of score), with -1 where a lap has none."""
+        """Train each stage on the one before, or take the first two from `stages`.
+
+        `labels` is (laps, kinds of score), with -1 where a lap has none. `drivers` has, for each kind, None or a number
+        for each lap that has such a score.
+        """
         rng = np.random.default_rng(seed)
         mean, std = laps.mean(axis=(0, 1)), np.where(np.ptp(laps, axis=(0, 1)) > 0, laps.std(axis=(0, 1)), 1)
+        mean, std = (stages.mean.numpy().copy(), stages.std.numpy().copy()) if stages else (mean, std)
         standard = ((laps - mean) / std).astype(np.float32)
         points = standard[..., layout.states].reshape(-1, len(layout.states))
-        width = int(np.clip(round(intrinsic_dimension(points, rng)), 1, max(len(layout.states) - 1, 1)))
+        most = max(len(layout.states) - 1, 1)
+        width = stages.width if stages else int(np.clip(round(intrinsic_dimension(points, rng)), 1, most))
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             network = cls(layout, scales, width, preset)
@@ -82,16 +96,22 @@ class Network(nn.Module):
         for usual, view in zip(network.usual, inputs, strict=True):
             usual.copy_(view.mean(dim=0))
 
-        network.condenser.learn(points, preset.condenser, rng)
-        condensed = network.condenser(inputs.states)
-        # Without controls, what remains for a driver to anticipate is the car's next state.
-        controls = _controls(laps, layout) if layout.controls else condensed
-        network.analyser.learn(condensed, controls, preset.analyser, rng)
-        compressed = network.analyser(condensed)
+        if stages:
+            network.condenser.load_state_dict(stages.condenser.state_dict())
+            network.analyser.load_state_dict(stages.analyser.state_dict())
+        else:
+            network.condenser.learn(points, preset.condenser, rng)
+            condensed = network.condenser(inputs.states)
+            # Without controls, what remains for a driver to anticipate is the car's next state.
+            controls = _controls(laps, layout) if layout.controls else condensed
+            network.analyser.learn(condensed, controls, preset.analyser, rng)
+        compressed = network.analyser(network.condenser(inputs.states))
         for kind, column in enumerate(torch.from_numpy(labels).T):
             classifier, known = network.classifier(kind), column >= 0
             if isinstance(classifier, StretchClassifier):
-                classifier.learn(compressed[known], inputs.level[known], inputs.unrest[known], column[known])
+                classifier.learn(
+                    compressed[known], inputs.level[known], inputs.unrest[known], column[known], drivers[kind]
+                )
             elif preset.classifier:
                 classifier.learn(compressed[known], column[known], preset.classifier, rng)
         return network
@@ -118,10 +138,12 @@ class Network(nn.Module):
         return self.classifier(kind)(self.analyser(self.condenser(inputs.states)), inputs.level, inputs.unrest)
 
     @torch.no_grad()
-    def probabilities(self, laps: np.ndarray, kind: int) -> np.ndarray:
-        """Return the probability of each value of a score."""
+    def probabilities(self, laps: np.ndarray, kind: int, offsets: np.ndarray) -> np.ndarray:
+        """Return the probability of each value of a score, given the offset of each lap's driver."""
         states, level, unrest = self.inputs(laps)
-        logits = self.classifier(kind).logits(self.analyser(self.condenser(states)), level, unrest)
+        logits = self.classifier(kind).logits(
+            self.analyser(self.condenser(states)), level, unrest, torch.tensor(offsets).float()
+        )
         return torch.softmax(logits.double(), dim=-1).numpy()
 
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections import defaultdict
+from contextlib import suppress
 from numbers import Integral, Real
 from pathlib import Path
 
@@ -28,13 +29,14 @@ def read(
     time: str | None = None,
     distance: str | None = None,
     lap_length: float | None = None,
+    line: str | tuple[float, float] | None = None,
     separator: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
     header_row: int | None = None,
 ) -> list[pd.DataFrame]:
-    """Return the complete laps in a plain table or in an export of MoTeC, AiM, RaceChrono, TrackAddict or Garage 61.
+    """Return the complete laps in a plain table, in a VBO file, or in the export of a logger such as MoTeC's or AiM's.
 
     A lap has a row for each waypoint, indexed by its position from 0 to 1, and a column for each channel. Its `attrs`
     hold `file`, `lap`, `units`, `length`, `length_unit`, `seconds`, `facts` such as the driver, and how the channels
@@ -44,6 +46,8 @@ def read(
         waypoints: how many equally spaced points a lap is interpolated at, the line being both the first and the last.
         lap, time, distance: those columns, where their names do not give them away.
         lap_length: cut a lap each time the distance has grown by this much, in metres if the file states its units.
+        line: the latitude and longitude of the start and finish, such as "44.344,11.717", for a file that has GPS and
+            nothing else to mark its laps. By default a fast place is chosen, and kept in `attrs` under `line`.
         separator, decimal, encoding, sheet, header_row: found from the file unless given.
     """
     if not isinstance(waypoints, Integral) or waypoints < 2:
@@ -55,7 +59,7 @@ def read(
     odometer = Odometer.of(log, time, distance)
     if lap_length is not None and np.ptp(odometer.along(np.arange(len(log.table)))) > lap_length * len(log.table) / 2:
         raise InputError(f"{log.source}: a lap length of {lap_length:g} leaves a lap no rows. Is it in metres?")
-    pieces = cut(odometer, lap, lap_length)
+    pieces = cut(odometer, lap, lap_length, None if line is None else _place(line))
     numeric = set(log.columns.values())
     texts = {name: log.table.text(name) for name in log.table.columns if name not in numeric}
 
@@ -76,7 +80,7 @@ def read(
             "seconds": seconds,
             "facts": log.facts | {name: values.pop() for name, values in said.items() if len(values) == 1},
             "written": _constants(log, piece.rows),
-        }
+        } | ({"line": log.line} if log.line else {})
         laps.append(frame)
 
     if faulty := [piece for piece in pieces if piece.fault]:
@@ -89,6 +93,14 @@ def read(
         count = f"{len(laps) or 'no'} complete lap{'s' * (len(laps) > 1)}"
         warnings.warn("\n  left out ".join([f"{log.source} holds {count}.", *reasons]), stacklevel=2)
     return laps
+
+
+def _place(line: str | tuple[float, float]) -> tuple[float, float]:
+    with suppress(ValueError, TypeError):
+        latitude, longitude = map(float, line.split(",") if isinstance(line, str) else line)
+        if abs(latitude) <= 90 and abs(longitude) <= 180:
+            return latitude, longitude
+    raise InputError(f"the line must be a latitude and a longitude in degrees, such as 44.344,11.717, not {line!r}.")
 
 
 def _constants(log: Log, rows: np.ndarray) -> dict[str, str]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tritlab.laps import attribution
+from tritlab.laps import attribution, chance
 from tritlab.laps.attribution import Maps
 from tritlab.laps.channels import Layout, lap_name
 from tritlab.laps.classifier import PerceptionClassifier
@@ -15,6 +15,7 @@ from tritlab.laps.stages import WINDOW
 
 _FINDINGS = 4
 _LEAST_SHARE = 0.05
+_LEAD = 0.05  # the p-value under which a place is worth a mention
 
 
 def shown(value: Any) -> str:
@@ -40,6 +41,7 @@ def facts(result: dict[str, Any]) -> list[tuple[str, str]]:
     lines = {
         "data": result["source"] + ", with shuffled scores" * result.get("shuffled", False),
         "laps": f"{result['laps']}{f' of {length:,.0f} m' if length else ''}, at {result['waypoints']} waypoints",
+        "unscored": f"{result['unscored']} more, for the first stages" if result.get("unscored") else "",
         "states": ", ".join(result["states"]),
         "controls": ", ".join(result["controls"]) or "none",
         "preset": result["preset"],
@@ -108,6 +110,8 @@ def _outcome(found: Validation, outcome: Outcome, laps: list[pd.DataFrame]) -> d
         "methods": outcome.methods,
         "better_than_chance": outcome.better_than_chance,
         "p_value": outcome.p_value,
+        "too_few": outcome.too_few,
+        "least_shift": outcome.least_shift,
         "findings": findings,
         "saliency": _saliency(found.layout, [fold.heatmap for fold in outcome.folds]),
         "thesis_saliency": _saliency(found.layout, [fold.product for fold in outcome.folds]),
@@ -129,7 +133,21 @@ def verdict(score: dict[str, Any]) -> str:
     p_value = "p < 0.001" if score["p_value"] < 0.001 else f"p = {score['p_value']:.2g}"
     if score["better_than_chance"]:
         return f"The model is better than chance ({p_value})."
-    return f"The model did no better than chance ({p_value}), so its answers and maps may be nothing but noise."
+    said = f"The model did no better than chance ({p_value}), so its answers and maps may be nothing but noise."
+    if score.get("too_few"):
+        twelve = chance.least_shift(6, 6, len(score["saliency"]))
+        return (
+            f"{said} These laps are too few to find anything, however large. Twelve, half of them good, can show a "
+            f"difference in one place of about {twelve:.1f} deviations between laps."
+        )
+    if score["p_value"] < _LEAD and (first := next(iter(score["findings"]), None)):
+        said += f" Its one lead, for more laps to confirm, is {first['channel']} from {first['where']}."
+    if shift := score.get("least_shift"):
+        said += (
+            f" These laps show a cause only if good and bad ones differ in one place by about {shift:.1f} deviations "
+            "between laps, or more."
+        )
+    return said
 
 
 def method_table(score: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
@@ -151,10 +169,10 @@ def finding_table(score: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
 
 
 def explanations(
-    model: PerceptionClassifier, laps: list[pd.DataFrame], values: np.ndarray, kind: int
+    model: PerceptionClassifier, laps: list[pd.DataFrame], values: np.ndarray, kind: int, drivers: np.ndarray
 ) -> tuple[dict[str, Any], np.ndarray]:
     """Return each lap's answer for one kind of score, with its reasons, and the contributions that those are from."""
-    scale, probabilities = model._scales[kind], model._network.probabilities(values, kind)
+    scale, probabilities = model._scales[kind], model._probabilities(values, kind, drivers)
     parts = attribution.towards_answer(attribution.contributions(model._network, values, kind), probabilities)
     answers = []
     for at, (lap, shares, part) in enumerate(zip(laps, probabilities, parts, strict=True)):

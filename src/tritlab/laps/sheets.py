@@ -29,6 +29,7 @@ class Scored:
         scores: a column for each kind.
         groups: laps of one group stay in one fold.
         verdicts: laps that were scored together, as an outing, share a number here.
+        unscored: the laps that have no score.
     """
 
     laps: list[pd.DataFrame]
@@ -36,6 +37,7 @@ class Scored:
     group: str | None = None
     groups: np.ndarray | None = None
     verdicts: np.ndarray | None = None
+    unscored: Sequence[pd.DataFrame] = ()
 
     def shuffled(self, seed: int) -> "Scored":
         """Return the laps with each other's scores. Laps that were scored together stay so."""
@@ -48,7 +50,7 @@ class Scored:
 def match(
     laps: list[pd.DataFrame], path: StrPath | None, kinds: Sequence[str], group: str | None, **options: Any
 ) -> Scored:
-    """Give each lap its scores and group. A lap without any score is left out, with a warning."""
+    """Give each lap its scores and group. A lap without any score is set apart, with a warning."""
     table, rows = None, np.arange(len(laps))
     if path is None:
         source = ", ".join(dict.fromkeys(lap.attrs["file"] for lap in laps))
@@ -66,8 +68,19 @@ def match(
             "A sheet names laps in a column 'lap', a column 'file', or both."
         )
     for at in np.flatnonzero(~kept).tolist():
-        warnings.warn(f"{lap_name(laps[at], at)} has no score in {source}, and is left out.", stacklevel=2)
+        warnings.warn(
+            f"{lap_name(laps[at], at)} has no score in {source}, and serves only the first stages.", stacklevel=2
+        )
+    unscored = [lap for lap, keep in zip(laps, kept, strict=True) if not keep]
     laps, rows = [lap for lap, keep in zip(laps, kept, strict=True) if keep], rows[kept]
+
+    for lap, driver in (
+        zip(laps, table.text("driver")[rows], strict=True) if table is not None and "driver" in table else ()
+    ):
+        if driver:
+            lap.attrs["facts"] = {name: fact for name, fact in lap.attrs["facts"].items() if fold(name) != "driver"} | {
+                "driver": driver
+            }
 
     groups = None
     if group and table is not None and group in table:
@@ -80,7 +93,7 @@ def match(
     if groups is not None and pd.isna(groups).any():
         at = int(pd.isna(groups).argmax())
         raise InputError(f"{lap_name(laps[at], at)} has no {group!r} in {source}, so it belongs to no fold.")
-    return Scored(laps, scores[kept].reset_index(drop=True), group, groups, rows)
+    return Scored(laps, scores[kept].reset_index(drop=True), group, groups, rows, unscored)
 
 
 def _keys(table: Table) -> tuple[str | None, str | None]:

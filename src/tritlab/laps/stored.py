@@ -54,6 +54,8 @@ class _Validation(_Part):
     methods: list[_GradedMethod] | list[_Method] = Field(min_length=1)
     better_than_chance: bool
     p_value: float
+    too_few: bool = False
+    least_shift: float | None = None
     findings: list[_Finding]
     saliency: dict[str, _Saliency]
     thesis_saliency: dict[str, _Saliency]
@@ -64,6 +66,7 @@ class _Cutting(_Part, extra="forbid"):
     time: str | None = None
     distance: str | None = None
     lap_length: float | None = None
+    line: str | None = None
 
 
 class _Notes(_Part):
@@ -76,6 +79,7 @@ class _Body(_Part):
     scales: Annotated[list[Scale], Field(min_length=1)]
     dimension: Annotated[int, Field(ge=1)]
     single: bool
+    offsets: dict[str, dict[str, float]] = {}  # by kind of score and driver. Format 1 lacks them
     notes: _Notes
 
 

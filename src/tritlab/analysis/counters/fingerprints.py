@@ -14,6 +14,7 @@ from tritlab.bags.blend import BlendLevel
 from tritlab.bags.classifier import FingerprintClassifier
 from tritlab.bags.clouds import Cloud, level_name
 from tritlab.bags.rule import LevelModel
+from tritlab.bags.thesis import ThesisLevel
 
 
 def smallest_bag(model: FingerprintClassifier) -> pd.DataFrame:
@@ -39,12 +40,12 @@ def _fingerprints(model: FingerprintClassifier, x: Any) -> Count:
     ]
     classes, first = len(model.classes_), next(iter(model.levels_.values()))
     terms = len(levels) * len(first.PRIOR)
-    stored = sum(array.size for array in vars(model.calibration_).values())
+    stored = sum(array.size for array in vars(model.calibration_).values() if array is not None)
     after = [
         replace(affine("evidence", terms, classes), parameters=stored, weight_bytes=0, read_bytes=0),
         choice(classes),
     ]
-    if not isinstance(first, BlendLevel):
+    if isinstance(first, ThesisLevel):
         missing = ("the eigenvectors of each level's covariance in the bag",)
         after.append(Cost("tie-break", branching=True, uncounted=missing))
     steps = max(level.steps for level in levels) + sum(layer.steps for layer in after)
@@ -60,15 +61,17 @@ def _level(level: LevelModel, cloud: Cloud | None) -> Cost:
     macs = rows * classes * (columns**2 + columns)
     others = rows * (2 * columns + classes * (columns + 8))
     steps = 3 + 2 * dot_steps(columns) + 4 + dot_steps(rows)
-    if isinstance(
-        level, BlendLevel
-    ):  # beside that, each row's closeness to each landmark, and a regression on the means
+    if isinstance(level, BlendLevel):
+        # Beside that, each row's closeness to each landmark, and a regression on the means.
         landmarks = len(level.landmarks)
         macs += rows * landmarks * (columns + 2) + landmarks * classes
         others += rows * (3 * columns + 2 * landmarks)
         steps = max(
             steps, 3 + dot_steps(columns) + dot_steps(columns + 2) + 2 + reduction_steps(rows) + dot_steps(landmarks)
         )
+        if level.slopes is not None:  # each column's mean and deviation, and a discriminant on them
+            macs += rows * columns + level.slopes.size
+            others += (rows + 6) * columns
     has_gaps = np.isnan(cloud.values[cloud.rows][:, level.scaler.columns]).any()
     work = {"macs": macs, "other_operations": others, "steps": steps, "comparisons": 2 * rows * columns}
     missing = ("the linear systems for its empty cells",) * bool(has_gaps)

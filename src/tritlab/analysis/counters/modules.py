@@ -78,6 +78,15 @@ class ModuleSubject(Subject):
             self.notes.append(f"it is judged as a torch module, since it does not compile: {error}")
             return None
 
+    def as_ternary(self) -> Program | None:
+        if self.count.family is families.QUANTISED_NETWORK:
+            return None
+        from tritlab.lower import compile
+        from tritlab.quant import quantize
+
+        with torch.random.fork_rng(devices=[]):
+            return compile(quantize(self.model, self.one), self.one)
+
     @property
     def engine(self) -> str:
         return "PyTorch"

@@ -73,6 +73,11 @@ def read_table(
     return table
 
 
+def table_of(source: str, rows: Iterator[list[str]], *, header_row: int, units: bool, repeats: bool) -> Table:
+    """Return the table in rows of text that the caller has split. The keywords are `read_table`'s."""
+    return _cut(source, rows, TEXT, (), header_row, units, repeats)
+
+
 def _cut(
     source: str,
     rows: Iterator[list[Any]],
