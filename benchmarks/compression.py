@@ -43,6 +43,7 @@ from tritlab.report.plots import PALETTE, plot_style, render
 DATA = Path(os.environ["TRITLAB_DATA"])
 RESNET18 = "timm/resnet18.a1_in1k"
 CALIBRATION, TOKENS, ROUNDS = 128, 32, 15
+LONGEST = 20  # of a bar in the chart
 TEXT_INPUTS = ["input_ids", "attention_mask"]
 
 Feed = dict[str, np.ndarray]
@@ -260,10 +261,11 @@ def chart(results: dict[str, dict[str, Any]]) -> bytes:
         for axes, (title, value, form) in zip(figure.subplots(1, 3, sharey=True), panels, strict=True):
             for shift, engine, label, colour in (-0.2, "tritlab", "tritlab", 0), (0.2, "int8", "ONNX Runtime int8", 4):
                 values = [value(each[engine], each["float"]) for each in results.values()]
-                bars = axes.barh(places + shift, values, 0.38, color=PALETTE[colour], label=label)
-                axes.bar_label(bars, fmt=form, padding=2, fontsize=8)
+                bars = axes.barh(places + shift, np.minimum(values, LONGEST), 0.38, color=PALETTE[colour], label=label)
+                figures = [f"{form % value}, cut off" if value > LONGEST else form % value for value in values]
+                axes.bar_label(bars, figures, padding=2, fontsize=8)
             axes.set_title(title)
-            axes.margins(x=0.16)
+            axes.margins(x=0.3)
         axes.set_yticks(places, [f"{CASES[name].title}, {CASES[name].bits:g} bits" for name in results])
         axes.invert_yaxis()
         figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2)
