@@ -42,7 +42,7 @@ LINES = {
     "theory xor": "",
 }
 #: Of the options that name a path, those that only read it. Any other is an output, and is held to the rule.
-READ = {"--data", "--scores", "--weights", "--fit"}
+READ = {"--data", "--scores", "--stages", "--weights", "--fit"}
 #: The earlier outputs that each may replace. `compress`, `train` and `compare` take a folder.
 REPLACES = {
     "convert --out": ["table.trit"],

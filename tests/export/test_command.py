@@ -167,17 +167,17 @@ def test_a_newer_manifest_is_refused(program, tmp_path):
     refused(tmp_path, "newer than this tritlab", program, tmp_path, "c")
 
 
-@pytest.mark.parametrize(("method", "calls"), [("replace", 3), ("rename", 0), ("rename", 25)])
-def test_a_failure_midway_changes_nothing(program, tmp_path, monkeypatch, method, calls):
+@pytest.mark.parametrize(("is_drafted", "calls"), [(False, 3), (True, 0), (True, 25)])
+def test_a_failure_midway_changes_nothing(program, tmp_path, monkeypatch, is_drafted, calls):
     program.export(tmp_path / "out", to="c", name="old")
-    original, count = getattr(Path, method), iter(range(10**6))
+    original, count = Path.replace, iter(range(10**6))
 
-    def failing(*arguments):
-        if next(count) == calls:
+    def failing(source, target):  # a draft is written whole, and then moved into the folder
+        if (source.suffix == ".new") == is_drafted and next(count) == calls:
             raise OSError(28, "No space left on device")
-        return original(*arguments)
+        return original(source, target)
 
-    monkeypatch.setattr(Path, method, failing)
+    monkeypatch.setattr(Path, "replace", failing)
     refused(tmp_path, "No space left", program, tmp_path / "out", "c", host=True)
 
 
