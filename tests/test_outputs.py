@@ -30,6 +30,8 @@ LINES = {
     "convert": "absent.gguf",
     "train": "table --data absent.csv",
     "compare": "table --data absent.csv",
+    "search": "table --data absent.csv --max-flash 1MB",
+    "run": "absent.trit absent.png",
     "export": "table.trit --to onnx",
     "analyze": "absent.trit",
     "bags predict": "absent.bags absent.csv",
@@ -43,7 +45,7 @@ LINES = {
 }
 #: Of the options that name a path, those that only read it. Any other is an output, and is held to the rule.
 READ = {"--data", "--scores", "--stages", "--weights", "--fit"}
-#: The earlier outputs that each may replace. `compress`, `train` and `compare` take a folder.
+#: The earlier outputs that each may replace. `compress`, `train`, `compare`, `search` and `run` take a folder.
 REPLACES = {
     "convert --out": ["table.trit"],
     "export --out": ["model.onnx"],
@@ -119,7 +121,8 @@ def test_every_output_refuses_at_once_all_but_its_own_kind(cli, command, option)
 
 
 @pytest.mark.parametrize(
-    ("command", "option"), [pair for pair in OUTPUTS if pair[0] not in ("compress", "train", "compare")]
+    ("command", "option"),
+    [pair for pair in OUTPUTS if pair[0] not in ("compress", "train", "compare", "search", "run")],
 )
 def test_every_output_takes_the_place_of_its_own_kind_and_of_an_empty_file(cli, command, option, monkeypatch):
     monkeypatch.setattr("tritlab.analysis.host.recalibrate", lambda: device.load("cortex-a72"))

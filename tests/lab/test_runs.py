@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ import tritlab
 from support.runs import TINY, options
 from tritlab import store
 from tritlab.data import sets
-from tritlab.lab import models, objective, recipe
+from tritlab.lab import models, objective, recipe, tasks
 from tritlab.lab.feed import TrainingFeed
 from tritlab.lab.problem import load_problem
 from tritlab.lab.settings import Recipe
@@ -160,11 +161,12 @@ def test_torch_compile_traces_each_stage_once_while_the_noise_falls(monkeypatch)
 
 def test_the_losses_and_schedules_on_worked_values():
     scores, labels = torch.tensor([[0.5, -2.0, 0.0]]), torch.tensor([0])
-    assert objective.loss_of(scores, labels, None, Recipe(loss="squared-hinge")) == pytest.approx((0.25 + 0 + 1) / 3)
-    assert objective.loss_of(scores, labels, scores + 7, Recipe(distill=1.0)) == pytest.approx(0, abs=1e-6)
+    loss_of = partial(objective.loss_of, tasks.BY_NAME["classify"]())
+    assert loss_of(scores, labels, None, Recipe(loss="squared-hinge")) == pytest.approx((0.25 + 0 + 1) / 3)
+    assert loss_of(scores, labels, scores + 7, Recipe(distill=1.0)) == pytest.approx(0, abs=1e-6)
     # At a temperature of 2 the teacher says 3 to 1, and the student 1 to 1.
     teacher, divergence = torch.tensor([[2 * np.log(3), 0]]).float(), 0.75 * np.log(1.5) + 0.25 * np.log(0.5)
-    mixed = objective.loss_of(torch.zeros(1, 2), labels, teacher, Recipe(distill=0.25))
+    mixed = loss_of(torch.zeros(1, 2), labels, teacher, Recipe(distill=0.25))
     assert mixed == pytest.approx(0.75 * np.log(2) + 0.25 * 4 * divergence)
     assert [objective.rate_factor(at, Recipe(schedule="drop")) for at in (0, 0.699, 0.7)] == [1, 1, 0.1]
 
@@ -203,7 +205,7 @@ def test_a_step_on_another_device_reads_no_value_back(method):
     problem, device = load_problem(settings), torch.device("meta")
     model = models.quantised(models.float_model(settings, problem), settings, problem).to(device)
     ((x, labels),) = TrainingFeed(problem, settings.augment, device).augmented([np.arange(8)], seed=0)
-    objective.loss_of(model(x), labels, None, settings).backward()
+    objective.loss_of(problem.task, model(x), labels, None, settings).backward()
     assert all(parameter.grad.device == device for parameter in model.parameters())
 
 

@@ -21,6 +21,7 @@ from tritlab.cli import (
     generate,
     laps,
     run,
+    search,
     theory,
     train,
 )
@@ -33,6 +34,7 @@ app.command("compress")(compress.compress)
 app.command("convert")(convert.convert)
 app.command("train")(train.train)
 app.command("compare")(compare.compare)
+app.command("search")(search.search)
 app.command("run")(run.run)
 app.command("generate")(generate.generate)
 app.command("chat")(generate.chat)

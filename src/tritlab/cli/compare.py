@@ -59,7 +59,7 @@ def compare(
     if as_json:
         print_json({**summary, "folder": str(folder)})
     else:
-        _print(rows)
+        _print(rows, summary["metric"])
         print()
         facts = [("too large or slow", f"{_name(row)}: {breach}") for row in rows for breach in row["over_budget"]]
         if budgets:
@@ -73,13 +73,14 @@ def _name(row: dict[str, Any]) -> str:
     return ", ".join([row["method"], *row["settings"]])
 
 
-def _print(rows: list[dict[str, Any]]) -> None:
-    def accuracy(part: dict[str, Any] | None) -> str:
-        return (
-            ""
-            if not part
-            else f"{part['mean']:.2%}" + ("" if part["spread"] is None else f" ± {100 * part['spread']:.2f}")
-        )
+def _print(rows: list[dict[str, Any]], key: str) -> None:
+    from tritlab.lab.tasks.metrics import METRICS
+
+    def score(part: dict[str, Any] | None) -> str:
+        if not part:
+            return ""
+        spread = "" if part["spread"] is None else f" ± {METRICS[key].shown_spread(part['spread'])}"
+        return METRICS[key].shown(part["mean"]) + spread
 
     parts = [part for part in ("validation", "test") if any(row[part] for row in rows)]
     table = [
@@ -87,7 +88,7 @@ def _print(rows: list[dict[str, Any]]) -> None:
             _name(row),
             f"{row['weights']}, {row['activations']}",
             row["engine"],
-            *(accuracy(row[part]) for part in parts),
+            *(score(row[part]) for part in parts),
             size(row["bytes"]),
             duration(row["latency_seconds"]),
         ]

@@ -12,7 +12,11 @@ import typer
 
 ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL.trit", help="A compiled program.")]
 RecipeArgument = Annotated[
-    str, typer.Argument(metavar="RECIPE", help="A TOML file, or a name such as digits, cifar10, images or table.")
+    str,
+    typer.Argument(
+        metavar="RECIPE",
+        help="A TOML file, or a name such as digits, images, table, regress, segment, detect or keywords.",
+    ),
 ]
 ThreadsOption = Annotated[int | None, typer.Option(help="The most threads to use. The default is every core.")]
 BackendOption = Annotated[
@@ -23,7 +27,7 @@ BackendOption = Annotated[
     ),
 ]
 LabelColumn = Annotated[str, typer.Option("--label", help="The column of classes.")]
-OptionalLabel = Annotated[str | None, typer.Option("--label", help="A table's column of classes.")]
+OptionalLabel = Annotated[str | None, typer.Option("--label", help="A table's column of labels.")]
 Ignore = Annotated[list[str] | None, typer.Option("--ignore", help="A column to leave out; repeatable.")]
 Report = Annotated[Path | None, typer.Option("--report", help="Write an HTML report here.")]
 Folds = Annotated[int, typer.Option(min=2, help="The number of folds.")]
@@ -47,7 +51,7 @@ class RunOptions:
     """How a recipe is changed, and where it is carried out."""
 
     data: Annotated[
-        Path | None, typer.Option(help="A folder of images, IDX or CIFAR-10 files, a .npz file, or a table.")
+        Path | None, typer.Option(help="A folder of images or sounds, IDX or CIFAR-10 files, a .npz file, or a table.")
     ] = None
     settings: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, such as epochs=5.")
@@ -57,7 +61,10 @@ class RunOptions:
         int | None, typer.Option(min=1, help="Threads that decode images. The default is one for each core.")
     ] = None
     label: OptionalLabel = None
-    ignore: Ignore = None
+    ignore: Annotated[
+        list[str] | None,
+        typer.Option("--ignore", help="A table's column, or a value in masks, to leave out; repeatable."),
+    ] = None
 
     def changes(self, reading: TableOptions) -> list[str]:
         """Return all changes as `KEY=VALUE`. A table's options are keys of the recipe's `data`."""

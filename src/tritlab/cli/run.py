@@ -1,10 +1,9 @@
 """`tritlab run`."""
 
-import math
 import os
 import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,14 +11,13 @@ import typer
 
 from tritlab.cli.options import BackendOption, ModelArgument, TableOptions, ThreadsOption, grouped
 from tritlab.cli.output import JsonFlag, print_json
-from tritlab.errors import InputError
+from tritlab.errors import FileError, InputError
 
 if TYPE_CHECKING:
-    import numpy as np
-
     from tritlab.cli.scorer import Scorer
+    from tritlab.lab.tasks.base import Answer
 
-_INPUTS = "Images, tables, or .npy, .npz or IDX files. For a model of text: sentences, or files with one on each line."
+_INPUTS = "Images, sounds, tables, or .npy, .npz or IDX files. For a model of text: sentences, or files of them."
 
 
 @grouped
@@ -28,49 +26,83 @@ def run(
     inputs: Annotated[list[str], typer.Argument(metavar="INPUT...", help=_INPUTS)],
     threads: ThreadsOption = None,
     backend: BackendOption = None,
+    out: Annotated[Path | None, typer.Option(help="A folder for a segmenter's masks, one PNG file each.")] = None,
+    threshold: Annotated[
+        float | None, typer.Option(min=0, max=1, help="A detector's least score. The default is 0.35.")
+    ] = None,
     *,
     reading: TableOptions,
     as_json: JsonFlag = False,
 ) -> None:
-    """Print each input's best class and its score, or a text's embedding; with --json, all scores."""
+    """Print each input's answer: its class, number, boxes, shares of pixels or embedding. --json gives all scores."""
+    if out and out.exists() and not out.is_dir():
+        raise FileError(f"{out} is a file, not a folder. Choose another --out.")
     from tritlab.cli.scorer import Scorer
 
     scorer = Scorer(model, threads, backend, takes_text=True)
-    classes, is_text = scorer.program.classes, scorer.preprocessing.tokenizer is not None
-    results: list[dict[str, Any]] = []
-    for label, origin, scores in (_of_texts if is_text else _of_files)(scorer, inputs, asdict(reading)):
-        best = int(scores.argmax())
-        name = classes[best] if classes and len(classes) == len(scores) else None if is_text else str(best)
+    if out and scorer.task.name != "segment":
+        raise InputError(f"--out is for masks, and {model} is no segmenter.")
+    if threshold is not None and scorer.task.name != "detect":
+        raise InputError(f"--threshold is for boxes, and {model} is no detector.")
+    if scorer.preprocessing.tokenizer is not None:
+        answers = _of_texts(scorer, inputs, asdict(reading))
+    else:
+        answers = _of_files(scorer, inputs, asdict(reading), threshold)
+    results = []
+    for label, origin, answer in _with_masks(answers, out, [model, *inputs]) if out else answers:
         if as_json:
-            finite = [score if math.isfinite(score) else None for score in scores.tolist()]
-            results.append({**origin, "class": name, "scores": finite})
-        elif name is None:
-            print(label, " ".join(f"{score:.4g}" for score in scores), sep="\t")
+            results.append(origin | answer.record)
         else:
-            print(label, name, f"{scores[best]:.4g}", sep="\t")
+            for cells in answer.lines:
+                print(label, *cells, sep="\t")
     if as_json:
         print_json(results)
 
 
-_Scored = Iterator[tuple[str, dict[str, Any], "np.ndarray"]]
+_Answers = Iterator[tuple[str, dict[str, Any], "Answer"]]
 
 
-def _of_files(scorer: "Scorer", names: list[str], table: Mapping[str, Any]) -> _Scored:
-    from tritlab.data.inputs import read_inputs
+def _of_files(scorer: "Scorer", names: list[str], table: Mapping[str, Any], threshold: float | None) -> _Answers:
+    from tritlab.data import images
+    from tritlab.data.inputs import is_array
 
+    task, shape = scorer.task, scorer.program.input_shape
     for path in map(Path, names):
-        x = read_inputs(path, scorer.program.input_shape, scorer.preprocessing, table)
+        x = task.read_file(path, shape, table)
         try:
             outputs = scorer.scores(x)
         except InputError as error:
             raise InputError(f"cannot run {path}: {error}") from error
-        for index, scores in enumerate(outputs.reshape(len(x), -1)):
-            yield f"{path}[{index}]" if len(x) > 1 else str(path), {"file": str(path), "index": index}, scores
+        size = images.upright_size(path) if task.is_placed and not is_array(path) else shape[1:]
+        for index, own in enumerate(outputs if task.is_placed else outputs.reshape(len(x), -1)):
+            label = f"{path}[{index}]" if len(x) > 1 else str(path)
+            yield label, {"file": str(path), "index": index}, task.answer(own, size, threshold)
 
 
-def _of_texts(scorer: "Scorer", arguments: list[str], table: Mapping[str, Any]) -> _Scored:
+def _with_masks(answers: _Answers, folder: Path, inputs: list[Any]) -> _Answers:
+    """Write each answer's mask under its input's name. If one may not be written, none is."""
+    from tritlab import outputs, store
+    from tritlab.outputs import kinds
+
+    done, files = [], []
+    for label, origin, answer in answers:
+        assert answer.png
+        number = "" if label == origin["file"] else f"-{origin['index']}"
+        files.append((folder / f"{Path(origin['file']).stem}{number}.png", answer.png()))
+        done.append((label, origin | {"mask": str(files[-1][0])}, replace(answer, png=None)))
+    with store.file_errors("create", folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    outputs.check(inputs, *((path, kinds.MASK) for path, _ in files))
+    with store.together():
+        for path, data in files:
+            store.write_atomic(path, data)
+    yield from done
+
+
+def _of_texts(scorer: "Scorer", arguments: list[str], table: Mapping[str, Any]) -> _Answers:
     from tritlab.data.features import is_usual_table
     from tritlab.data.texts import read_texts
+    from tritlab.lab.tasks.base import Answer
 
     for argument in arguments:
         # A file's name that is mistyped must not be scored as a sentence.
@@ -82,4 +114,7 @@ def _of_texts(scorer: "Scorer", arguments: list[str], table: Mapping[str, Any]) 
                     f"only the first {scorer.program.max_length} tokens of {text[:40]!r}... count.", stacklevel=2
                 )
             origin = {"file": argument, "index": index} if is_file else {}
-            yield " ".join(text.split()), {**origin, "text": text}, scores.ravel()
+            answer = scorer.task.answer(scores, (), None)
+            if len(scorer.task.classes) != scores.size:  # an embedding
+                answer = Answer([(" ".join(f"{x:.4g}" for x in scores.flat),)], answer.record | {"class": None})
+            yield " ".join(text.split()), {**origin, "text": text}, answer

@@ -10,6 +10,7 @@ from tritlab.data import texts
 from tritlab.errors import InputError
 from tritlab.ir.file import graph_errors
 from tritlab.ir.preprocessing import Preprocessing
+from tritlab.lab import tasks
 from tritlab.runtime import graph_of, load
 
 
@@ -20,6 +21,7 @@ class Scorer:
         self.program, self._threads, self._backend = load(path), threads, backend
         self._graph = graph = graph_of(self.program)
         self.preprocessing = graph.preprocessing or Preprocessing()
+        self.task = tasks.BY_NAME[self.preprocessing.task](graph.classes or (), self.preprocessing)
         advice = "Run it from Python, with tritlab.load."
         if graph.language:
             raise InputError(f"{path} is a language model. Use tritlab generate or tritlab chat.")

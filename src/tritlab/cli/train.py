@@ -41,17 +41,24 @@ def train(
     if result and as_json:
         print_json({**result, "folder": str(folder.path)})
     elif result:
-        print_facts([*_facts(result), ("program", str(folder.model)), ("report", str(folder.report))])
+        print_facts([*facts_of(result), ("program", str(folder.model)), ("report", str(folder.report))])
 
 
-def _facts(result: dict[str, Any]) -> list[tuple[str, str]]:
+def facts_of(result: dict[str, Any]) -> list[tuple[str, str]]:
+    from tritlab.lab.tasks import metrics
+
     ratio, folds = result["float_bytes"] / result["model_bytes"], result["cross_validation"]
-    facts = [("accuracy", f"{result['test_accuracy']:.2%} of {result['test_inputs']:,} test inputs, in the C runtime")]
+    metric = metrics.of_result(result) or metrics.ACCURACY
+    score, word = metric.shown(result[f"test_{metric.key}"]), "of" if metric is metrics.ACCURACY else "on"
+    facts = [(metric.title, f"{score} {word} {result['test_inputs']:,} test inputs, in the C runtime")]
     if result["label_column"]:
-        facts.insert(0, ("classes", f"from the column {result['label_column']!r}"))
+        facts.insert(
+            0, ("labels" if metric is metrics.R2 else "classes", f"from the column {result['label_column']!r}")
+        )
     if folds:
-        spread = f"whose deviation is {100 * folds['spread']:.1f} points"
-        facts.append(("folds", f"{folds['accuracy']:.2%} over {len(folds['folds'])} folds, {spread}"))
+        spread = f"{100 * folds['spread']:.1f} points" if metric.is_share else metric.shown_spread(folds["spread"])
+        mean = metric.shown(folds[metric.key])
+        facts.append(("folds", f"{mean} over {len(folds['folds'])} folds, whose deviation is {spread}"))
     inexact = "" if result["exact"] else "; layers in float are not exact"
     return [
         *facts,

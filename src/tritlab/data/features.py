@@ -64,7 +64,7 @@ def read(path: Path, expect: Sequence[str | None], options: Mapping[str, Any]) -
 
 
 def label_column(table: "Table", label: str | None) -> str:
-    """Return the column of classes: the one asked for, one with a usual name, or the last."""
+    """Return the column of labels: the one asked for, one with a usual name, or the last."""
     return table.column(label or next((name for name in _LABELS if name in table), table.columns[-1]))
 
 
@@ -92,7 +92,7 @@ def choose(table: "Table", label: str, ignore: Sequence[str], rows: np.ndarray, 
     if left_out:
         warnings.warn(f"{table.source}: not used as inputs: {', '.join(left_out)}.", stacklevel=2)
     if not features:
-        raise InputError(f"{table.source} has no column of numbers or of categories besides the classes in {label!r}.")
+        raise InputError(f"{table.source} has no column of numbers or of categories besides the labels in {label!r}.")
     chosen = Features(*zip(*features, strict=True))
     return chosen if any(chosen.units) else chosen._replace(units=())
 

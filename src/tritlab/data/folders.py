@@ -1,13 +1,14 @@
-"""Images in one folder a class, decoded by worker threads a few batches ahead of their use."""
+"""Files in one folder a class. Images are decoded by worker threads a few batches ahead of their use."""
 
 import csv
 import os
 import warnings
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,16 @@ _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx"}
 _NAMES = "classes.tsv"
 
 
+class Media(NamedTuple):
+    """A kind of input file: its name in messages, and how its files' names end."""
+
+    noun: str
+    endings: Callable[[], tuple[str, ...]]
+
+
+IMAGES = Media("image", images.endings)
+
+
 @dataclass(frozen=True)
 class ImageFiles:
     """A `Stream` of images. Only their paths are held. Pillow decodes and resizes without the GIL."""
@@ -34,6 +45,7 @@ class ImageFiles:
     crop: float | None
     workers: int | None
     resampling: str = "bilinear"
+    held: dict[bytes, np.ndarray] | None = field(default=None, repr=False)  # with one, each image is decoded once
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -44,10 +56,12 @@ class ImageFiles:
 
     def read(self, batches: Iterable[np.ndarray], area: float = 1.0, seed: int = 0) -> Iterator[np.ndarray]:
         def decode(row: int) -> np.ndarray:
-            # An image's draw depends on its row alone, not on which worker gets to it when.
-            random = np.random.default_rng([seed, row])
-            path = self.folder / os.fsdecode(self.paths[row])
-            return read_image(path, self.image_shape, self.crop, area, random, self.resampling)
+            held = self.held if self.held is not None and area == 1 else {}
+            if (name := self.paths[row]) not in held:
+                # An image's draw depends on its row alone, not on which worker gets to it when.
+                random, path = np.random.default_rng([seed, row]), self.folder / os.fsdecode(name)
+                held[name] = read_image(path, self.image_shape, self.crop, area, random, self.resampling)
+            return held[name]
 
         pool = ThreadPoolExecutor(self.workers or available_threads())
         pending: deque[list[Future[np.ndarray]]] = deque()
@@ -72,30 +86,30 @@ def _is_visible(entry: os.DirEntry[str]) -> bool:
     return not entry.name.startswith(".") and entry.name.lower() not in _CLUTTER
 
 
-def class_folders(folder: Path) -> list[Path]:
-    """Return the subfolders that have an image somewhere under them."""
-    endings, seen = images.endings(), {folder.resolve()}
+def class_folders(folder: Path, media: Media = IMAGES) -> list[Path]:
+    """Return the subfolders that have an input somewhere under them."""
+    endings, seen = media.endings(), {folder.resolve()}
     inside = (Path(entry.path) for entry in entries(folder) if os.path.isdir(entry))
-    return [path for path in inside if _has_image(path, endings, seen.copy())]
+    return [path for path in inside if _has_input(path, endings, seen.copy())]
 
 
-def _has_image(folder: Path, endings: tuple[str, ...], seen: set[Path]) -> bool:
-    """Look no further than the first image, since a class may have thousands."""
+def _has_input(folder: Path, endings: tuple[str, ...], seen: set[Path]) -> bool:
+    """Look no further than the first input, since a class may have thousands."""
     if (place := folder.resolve()) in seen or not os.access(folder, os.R_OK | os.X_OK):
         return False
     seen.add(place)
     with file_errors("read", folder), os.scandir(folder) as found:
         return any(
-            _has_image(Path(entry.path), endings, seen)
+            _has_input(Path(entry.path), endings, seen)
             if os.path.isdir(entry)
             else entry.name.lower().endswith(endings)
             for entry in filter(_is_visible, found)
         )
 
 
-def holds_loose_images(folder: Path) -> bool:
-    """Say whether a folder has more images of its own than it has subfolders."""
-    endings, inside = images.endings(), entries(folder)
+def holds_loose_inputs(folder: Path, media: Media = IMAGES) -> bool:
+    """Say whether a folder has more inputs of its own than it has subfolders."""
+    endings, inside = media.endings(), entries(folder)
     return sum(entry.name.lower().endswith(endings) for entry in inside) > sum(map(os.path.isdir, inside))
 
 
@@ -108,37 +122,40 @@ def read_folder(
     compose: bool = True,
     resampling: str = "bilinear",
 ) -> Split:
-    """List the images under each subfolder, which is a class. `root` is the set's own folder.
+    """List the images under each subfolder, which is a class. `root` is the set's own folder."""
+    listed = list_classes(folder, root, IMAGES, compose)
+    assert isinstance(listed.x, np.ndarray)
+    return replace(listed, x=ImageFiles(folder, listed.x, shape, crop, workers, resampling))
+
+
+def list_classes(folder: Path, root: Path, media: Media, compose: bool = True) -> Split:
+    """Return a split whose inputs are paths within the folder, as bytes.
 
     With `compose`, the classes and their order do not depend on how the file system stores accents.
     """
-    endings, spell = images.endings(), composed if compose else str
+    endings, spell = media.endings(), composed if compose else str
     classes: dict[str, list[bytes]] = {}
     skipped: list[str] = []
     for entry in sorted(entries(folder), key=lambda entry: spell(entry.name)):
         if not os.path.isdir(entry):
             skipped += [entry.path] * entry.name.lower().endswith(endings)
             continue
-        files = list(_files(Path(entry.path), {folder.resolve()}))
+        files = list(files_under(Path(entry.path), {folder.resolve()}))
         found = [os.fsencode(os.path.relpath(file, folder)) for file in files if file.lower().endswith(endings)]
         skipped += [file for file in files if not file.lower().endswith(endings)]
         if found:
             classes.setdefault(spell(entry.name), []).extend(found)
     if not classes:
-        raise FileError(
-            f"{folder} holds no labelled set: no IDX or CIFAR-10 files, no train and test tables, "
-            "and no subfolders of images, one for each class."
-        )
+        others = "no IDX or CIFAR-10 files, no train and test tables, and " if media is IMAGES else ""
+        raise FileError(f"{folder} holds no labelled set: {others}no subfolders of {media.noun}s, one for each class.")
     if skipped:
         warnings.warn(
-            f"left out as not an image of a known kind, or in no class's folder: {skipped[0]}"
+            f"left out as no {media.noun} of a known kind, or in no class's folder: {skipped[0]}"
             + (f", and {len(skipped) - 1:,} more." if len(skipped) > 1 else "."),
             stacklevel=2,
         )
     y = np.repeat(np.arange(len(classes)), [len(paths) for paths in classes.values()])
-    x = ImageFiles(
-        folder, np.concatenate([np.array(paths) for paths in classes.values()]), shape, crop, workers, resampling
-    )
+    x = np.concatenate([np.array(paths) for paths in classes.values()])
     names = _class_names([folder, folder.parent, root])
     keys = [os.fsencode(name).decode(errors="replace") for name in classes]
     return Split(x, y, tuple(names.get(composed(key), key) for key in keys))
@@ -147,18 +164,18 @@ def read_folder(
 def images_under(folder: Path) -> list[Path]:
     """Return all images in a folder and its subfolders, of whatever class."""
     endings = images.endings()
-    found = [Path(file) for file in _files(folder, set()) if file.lower().endswith(endings)]
+    found = [Path(file) for file in files_under(folder, set()) if file.lower().endswith(endings)]
     if not found:
         raise FileError(f"{folder} holds no images.")
     return found
 
 
-def _files(folder: Path, seen: set[Path]) -> Iterator[str]:
+def files_under(folder: Path, seen: set[Path]) -> Iterator[str]:
     """Yield the files under a folder. One that links lead to again is not listed again."""
     if (place := folder.resolve()) not in seen:
         seen.add(place)
         for entry in entries(folder):
-            yield from _files(Path(entry.path), seen) if os.path.isdir(entry) else [entry.path]
+            yield from files_under(Path(entry.path), seen) if os.path.isdir(entry) else [entry.path]
 
 
 def _class_names(places: Iterable[Path]) -> dict[str, str]:

@@ -3,16 +3,19 @@
 import math
 import struct
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tritlab.errors import FileError, InputError
+from tritlab.errors import Error, FileError, InputError
 from tritlab.store import file_errors
 
 if TYPE_CHECKING:
     from PIL.Image import Image, Transpose
+    from PIL.ImageFile import ImageFile
 
 _ASPECT = 4 / 3  # the most that a random part is stretched by
 _OVERSHOOT = 0.05  # past black and white, as resampling leaves it
@@ -38,6 +41,39 @@ def endings() -> tuple[str, ...]:
     return tuple(ending for ending, kind in Image.registered_extensions().items() if kind in readable)
 
 
+@contextmanager
+def opened(path: Path) -> Iterator["ImageFile"]:
+    """Open an image. What fails while it is decoded is reported as the file's fault."""
+    from PIL import Image, UnidentifiedImageError
+
+    with file_errors("read", path):
+        try:
+            with Image.open(path, formats=formats()) as stored:
+                yield stored
+        except UnidentifiedImageError as error:
+            raise FileError(f"{path} is not an image that can be read.") from error
+        except Error:
+            raise
+        except (Image.DecompressionBombError, EOFError, *_MALFORMED) as error:
+            raise FileError(f"cannot read {path}: {error}.") from error
+
+
+def upright(image: "Image", stored: "Image", path: Path) -> "Image":
+    """Return a copy of an image, turned as the EXIF data of its loaded file says."""
+    turn = _turn(stored, path)
+    return image.copy() if turn is None else image.transpose(turn)
+
+
+def upright_size(path: Path) -> tuple[int, int]:
+    """Return an image's height and width as `read_image` sees it, mostly without decoding it."""
+    with opened(path) as stored:
+        if stored.format == "TIFF":
+            stored.load()
+        turn = _turn(stored, path)
+        is_on_its_side = turn is not None and turn.name in ("TRANSPOSE", "TRANSVERSE", "ROTATE_90", "ROTATE_270")
+        return stored.size if is_on_its_side else (stored.height, stored.width)
+
+
 def read_image(
     path: Path,
     shape: tuple[int, ...],
@@ -56,26 +92,19 @@ def read_image(
         random: The source of that part.
         resampling: One of Pillow's filters.
     """
-    from PIL import Image, UnidentifiedImageError
+    from PIL import Image
 
-    with file_errors("read", path):
-        try:
-            with Image.open(path, formats=formats()) as stored:
-                # A JPEG decodes several times faster at a fraction of its size. Twice what is needed loses nothing.
-                least = math.ceil(2 * max(shape[1:], default=1) / min(crop or 1, math.sqrt(area)))
-                stored.draft(None, (least, least))
-                stored.load()  # which turns a TIFF upright, and takes its orientation away
-                image, turn = _in_bytes(stored, path), _turn(stored, path)
-                image = image.copy() if turn is None else image.transpose(turn)
-            if image.has_transparency_data:
-                image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-            if image.mode == "LAB":  # which Pillow does not turn straight to grey
-                image = image.convert("RGB")
-            image = image.convert("L" if shape[:1] == (1,) else "RGB")
-        except UnidentifiedImageError as error:
-            raise FileError(f"{path} is not an image that can be read.") from error
-        except (Image.DecompressionBombError, EOFError, *_MALFORMED) as error:
-            raise FileError(f"cannot read {path}: {error}.") from error
+    with opened(path) as stored:
+        # A JPEG decodes several times faster at a fraction of its size. Twice what is needed loses nothing.
+        least = math.ceil(2 * max(shape[1:], default=1) / min(crop or 1, math.sqrt(area)))
+        stored.draft(None, (least, least))
+        stored.load()  # which turns a TIFF upright, and takes its orientation away
+        image = upright(_in_bytes(stored, path), stored, path)
+        if image.has_transparency_data:
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        if image.mode == "LAB":  # which Pillow does not turn straight to grey
+            image = image.convert("RGB")
+        image = image.convert("L" if shape[:1] == (1,) else "RGB")
     if len(shape) != 3 or shape[0] not in (1, 3):
         raise InputError(f"{path} is an image, but the program takes inputs of shape {shape}.")
     channels, height, width = shape

@@ -15,6 +15,11 @@ if TYPE_CHECKING:
     from tritlab.ir.preprocessing import Preprocessing
 
 
+def is_array(path: Path) -> bool:
+    """Tell a NumPy or IDX file by its name."""
+    return path.name.lower().endswith((".npy", ".npz", "ubyte", "ubyte.gz", ".idx", ".idx.gz"))
+
+
 def read_inputs(
     path: Path, shape: tuple[int, ...], how: "Preprocessing", table: Mapping[str, Any] | None = None
 ) -> np.ndarray:
@@ -26,7 +31,7 @@ def read_inputs(
         if len(names) != 1:
             raise InputError(f"{path} needs one array, or one named x, but holds: {', '.join(arrays)}.")
         return as_batch(arrays[names[0]], shape, str(path))
-    if path.name.lower().endswith(("ubyte", "ubyte.gz", ".idx", ".idx.gz")):
+    if is_array(path):
         return as_batch(read_idx(path), shape, str(path))
     if features.is_table(path) or (columns and features.may_be_table(path)):
         if columns is None:

@@ -1,4 +1,4 @@
-"""A table's column of classes. A label is a name, even where it looks like a number."""
+"""A table's column of labels. A class is a name, even where it looks like a number."""
 
 import re
 import warnings
@@ -68,6 +68,21 @@ def classes_in(table: "Table", column: str, by_value: bool = False) -> tuple[np.
     places = {key: place for place, key in enumerate(sorted(set(keys)))}
     _warn_of_twins(places, f"{table.source}, column {column!r}")
     return np.array([places[key] for key in keys])[codes], tuple(name for _, name in places)
+
+
+def amounts_in(table: "Table", column: str, unit: str) -> np.ndarray:
+    """Return a column of numbers to be predicted, whose cells may carry `unit`."""
+    if not unit and table.kind(column) == "text":
+        raise InputError(
+            f"{table.source}: the column {column!r} holds text, so it cannot be predicted as a number. "
+            "Name another with --label, or classify it with the recipe table."
+        )
+    values = table.numbers(column, unit)
+    if (missing := np.isnan(values)).any():
+        raise InputError(f"{table.where(column, int(missing.argmax()))}: the number to predict is missing.")
+    if (huge := np.abs(values) > np.finfo(np.float32).max).any():
+        raise InputError(f"{table.where(column, int(huge.argmax()))}: the number is too large for float32.")
+    return values.astype(np.float32)
 
 
 def _shortest(value: float) -> str:

@@ -5,17 +5,20 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tritlab.data import cifar, downloads, features, labels, layouts, supplied
 from tritlab.data.arrays import read_idx, read_numpy
 from tritlab.data.features import Features
-from tritlab.data.folders import class_folders, entries, holds_loose_images, read_folder
+from tritlab.data.folders import class_folders, entries, holds_loose_inputs, read_folder
 from tritlab.data.references import is_reference
 from tritlab.data.split import Split, checked
 from tritlab.errors import FileError, InputError
+
+if TYPE_CHECKING:
+    from tritlab.ir.preprocessing import Preprocessing
 
 NAMES = ("digits", *downloads.SETS)
 
@@ -31,13 +34,13 @@ RULES = 2
 
 @dataclass
 class Reading:
-    """How to read the sets that leave something open. A table fills in `label` and `features` if they are None."""
+    """How to read the sets that leave something open. Readers fill in what is None, from the training data."""
 
     image_shape: tuple[int, ...] = (3, 64, 64)
     crop: float | None = None
     workers: int | None = None
     label: str | None = None
-    ignore: Sequence[str] = ()
+    ignore: Sequence[str] = ()  # a table's columns, or values in masks
     features: Features | None = None
     #: The share that is held out of a set with no test part. None makes such a set its own test part.
     test_share: float | None = None
@@ -47,6 +50,29 @@ class Reading:
     classes: Sequence[str] | None = None
     rules: int = RULES
     resampling: str = "bilinear"
+    #: Whether labels are numbers to predict, and the unit that their cells carry.
+    numeric: bool = False
+    label_unit: str | None = None
+    #: With one, images with masks or boxes get their usual proportions, in place of those of `image_shape`.
+    longest_side: int | None = None
+    #: What stands for each class in a mask.
+    mask_values: Sequence[str] | None = None
+    #: Of sounds: the samples in a second, and in an input.
+    sample_rate: int = 8000
+    samples: int | None = None
+
+    @classmethod
+    def as_stored(cls, how: "Preprocessing", shape: tuple[int, ...], classes: Sequence[str] | None) -> "Reading":
+        """Return how a program's training data was read."""
+        reading = cls(shape, how.crop, label=how.label, ignore=how.ignored, features=Features.of(how), classes=classes)
+        reading.resampling, reading.label_unit = how.resampling, how.label_unit
+        reading.mask_values = how.mask_values or None
+        if how.sample_rate:
+            reading.sample_rate, reading.samples = how.sample_rate, shape[0]
+        return reading
+
+
+Readers = dict[str, Callable[[], Split]]
 
 
 @dataclass(frozen=True)
@@ -71,8 +97,12 @@ def load(source: str | Path, part: str) -> Split:
 
 
 def find(source: str | Path, reading: Reading) -> LabelledSet:
+    """Return a set whose labels are classes or numbers."""
+    return with_test_part(_readers(source, reading), reading)
+
+
+def with_test_part(readers: Readers, reading: Reading) -> LabelledSet:
     """Return a set with a test part. One that has only a validation part, as ImageNet does, is tested on that."""
-    readers = _readers(source, reading)
     if "test" not in readers and "validation" in readers:
         readers["test"] = readers.pop("validation")
     if "test" not in readers:
@@ -83,8 +113,8 @@ def find(source: str | Path, reading: Reading) -> LabelledSet:
     return LabelledSet(readers)
 
 
-def _readers(source: str | Path, reading: Reading) -> dict[str, Callable[[], Split]]:
-    def both(read: Callable[[str], Split]) -> dict[str, Callable[[], Split]]:
+def _readers(source: str | Path, reading: Reading) -> Readers:
+    def both(read: Callable[[str], Split]) -> Readers:
         return {part: partial(read, part) for part in ("train", "test")}
 
     if source == "digits":
@@ -93,7 +123,7 @@ def _readers(source: str | Path, reading: Reading) -> dict[str, Callable[[], Spl
         folder = _DEBIAN_FASHION if _DEBIAN_FASHION.is_dir() else downloads.fetch("fashion-mnist")
         return both(partial(_idx, folder, classes=_FASHION))
     if isinstance(source, str) and is_reference(source):
-        parts = supplied.call(source)
+        parts = supplied.call(source, reading.numeric)
         return {part: partial(parts.__getitem__, part) for part in parts}
     path = (
         downloads.fetch(source) if isinstance(source, str) and source in downloads.SETS else Path(source).expanduser()
@@ -109,7 +139,7 @@ def _readers(source: str | Path, reading: Reading) -> dict[str, Callable[[], Spl
     if path.name.lower().endswith(cifar.ARCHIVES):
         return both(partial(cifar.read_cifar, path))
     if path.suffix.lower() == ".npz":
-        return _npz(path)
+        return _npz(path, reading.numeric)
     if features.may_be_table(path):
         return {"train": partial(_table, path, reading, reading.test_share)}
     raise InputError(
@@ -117,7 +147,7 @@ def _readers(source: str | Path, reading: Reading) -> dict[str, Callable[[], Spl
     )
 
 
-def _folder(folder: Path, reading: Reading) -> dict[str, Callable[[], Split]]:
+def _folder(folder: Path, reading: Reading) -> Readers:
     def images(place: Path | FileError) -> Split:
         if isinstance(place, FileError):
             raise place
@@ -127,7 +157,7 @@ def _folder(folder: Path, reading: Reading) -> dict[str, Callable[[], Split]]:
     plain = layouts.named_parts(Path(entry.path) for entry in entries(folder) if entry.is_dir())
     tables = layouts.table_parts(folder, only_usual=reading.rules == 1)
     if tables and not ("train" in plain and class_folders(plain["train"])):
-        if "train" in plain and holds_loose_images(plain["train"]):
+        if "train" in plain and holds_loose_inputs(plain["train"]):
             raise FileError(
                 f"{plain['train']} holds images, and their classes are not read from {tables['train'].name}. "
                 "Move each class's images into a subfolder of its name."
@@ -138,7 +168,7 @@ def _folder(folder: Path, reading: Reading) -> dict[str, Callable[[], Split]]:
     if reading.rules == 1:
         places = {**plain} if "train" in plain else {"train": folder}
     else:
-        places = layouts.image_parts(folder, reading.classes or ())
+        places = layouts.class_parts(folder, reading.classes or ())
     if reading.test_share is not None and isinstance(places.get("test"), FileError):
         del places["test"]  # training holds a part out instead
     return {part: partial(images, place) for part, place in places.items()}
@@ -148,26 +178,37 @@ def _table(path: Path, reading: Reading, test_share: float | None) -> Split:
     expect = [reading.label, *(reading.features.columns if reading.features else ())]
     table = features.read(path, expect, reading.table)
     label = features.label_column(table, reading.label)
-    y, classes = labels.classes_in(table, label, by_value=reading.rules == 1)
+    classes = None
+    if reading.numeric:
+        reading.label_unit = table.unit(label) if reading.label_unit is None else reading.label_unit
+        y = labels.amounts_in(table, label, reading.label_unit)
+    else:
+        y, classes = labels.classes_in(table, label, by_value=reading.rules == 1)
     if reading.features is None:
-        if len(classes) > max(2, len(y) // 2):
-            raise InputError(
-                f"{path}: the column {label!r} has {len(classes):,} different values in {len(y):,} rows, "
-                "so it does not hold classes. Name the one that does with --label."
-            )
-        if label in classes:
-            warnings.warn(
-                f"{path}: the header names a column {label!r}, which is one of its classes. "
-                "If the file has no header, add a row of names.",
-                stacklevel=2,
-            )
+        if classes:
+            _check_classes(path, label, classes, len(y))
         # The same division as `find` will make, so that nothing is learned from the test rows.
         rows = np.asarray(Split(np.arange(len(y)), y).divided(test_share or 0)[0].x)
         reading.label, reading.features = label, features.choose(table, label, reading.ignore, rows, reading.rules > 1)
-    return Split(features.encode(table, reading.features), y, classes)
+    origins = np.strings.add("row ", table.rows.astype(str)) if reading.numeric else None
+    return Split(features.encode(table, reading.features), y, classes, origins)
 
 
-def _npz(path: Path) -> dict[str, Callable[[], Split]]:
+def _check_classes(path: Path, label: str, classes: Sequence[str], rows: int) -> None:
+    if len(classes) > max(2, rows // 2):
+        raise InputError(
+            f"{path}: the column {label!r} has {len(classes):,} different values in {rows:,} rows, "
+            "so it does not hold classes. Name the one that does with --label, or predict it with the recipe regress."
+        )
+    if label in classes:
+        warnings.warn(
+            f"{path}: the header names a column {label!r}, which is one of its classes. "
+            "If the file has no header, add a row of names.",
+            stacklevel=2,
+        )
+
+
+def _npz(path: Path, numeric: bool) -> Readers:
     arrays = read_numpy(path)
     classes = [str(name) for name in arrays["classes"].ravel()] if "classes" in arrays else None
     suffixes = {"": "train"} | {f"_{name}": part for name, part in layouts.PART_NAMES.items()}
@@ -178,7 +219,7 @@ def _npz(path: Path) -> dict[str, Callable[[], Split]]:
             raise InputError(
                 f"{path} needs the arrays x_train and y_train, or x and y, but holds: {', '.join(arrays)}."
             )
-        return checked(path, arrays[pairs[part][0]], arrays[pairs[part][1]], classes)
+        return checked(path, arrays[pairs[part][0]], arrays[pairs[part][1]], classes, numeric)
 
     return {part: partial(read, part) for part in ("train", *pairs)}
 

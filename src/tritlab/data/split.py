@@ -13,6 +13,7 @@ from tritlab.errors import InputError
 
 _MAX_CLASSES = 2**20
 _MOST_CHANNELS = 4  # of an image
+_RANGES = 10  # of numeric targets, each of which is divided in proportion
 
 
 class Stream(Protocol):
@@ -31,18 +32,27 @@ class Stream(Protocol):
 
 @dataclass(frozen=True)
 class Split:
-    """Inputs, channels first, and the index of each one's class."""
+    """Inputs, channels first, and each one's target: the index of its class, a number, a mask or some boxes."""
 
     x: np.ndarray | Stream
     y: np.ndarray
     classes: tuple[str, ...] | None = None
+    origins: np.ndarray | None = None  # each input's file or row, for a report
 
     def __len__(self) -> int:
         return len(self.y)
 
+    @property
+    def holds_classes(self) -> bool:
+        return self.y.ndim == 1 and self.y.dtype.kind != "f"
+
+    def origin(self, row: int) -> str:
+        return f"input {row}" if self.origins is None else str(self.origins[row])
+
     def take(self, rows: np.ndarray | Sequence[int]) -> "Split":
         rows = np.asarray(rows, np.intp)
-        return replace(self, x=self.x[rows] if isinstance(self.x, np.ndarray) else self.x.take(rows), y=self.y[rows])
+        x = self.x[rows] if isinstance(self.x, np.ndarray) else self.x.take(rows)
+        return replace(self, x=x, y=self.y[rows], origins=None if self.origins is None else self.origins[rows])
 
     def read(self, batches: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """Yield the inputs of each array of rows."""
@@ -55,18 +65,25 @@ class Split:
 
     def divided(self, share: float) -> tuple["Split", "Split"]:
         """Return the rest, and `share` of the inputs with every class in proportion. The choice is always the same."""
-        rank = np.argsort(_dealt(self.y))
+        rank = np.argsort(_dealt(self._strata()))
         is_held = np.floor((rank + 1) * share) > np.floor(rank * share)
-        # A class keeps its last input, or nothing could be learned of it.
-        kept = np.bincount(self.y[~is_held], minlength=self.y.max() + 1)
-        _, first = np.unique(self.y, return_index=True)
-        is_held[first[kept[self.y[first]] == 0]] = False
+        if self.holds_classes:  # a class keeps its last input, or nothing could be learned of it
+            kept = np.bincount(self.y[~is_held], minlength=self.y.max() + 1)
+            _, first = np.unique(self.y, return_index=True)
+            is_held[first[kept[self.y[first]] == 0]] = False
         return self.take(np.flatnonzero(~is_held)), self.take(np.flatnonzero(is_held))
 
     def fold(self, index: int, count: int) -> tuple["Split", "Split"]:
         """Return the rest, and one of `count` folds with every class in proportion."""
-        held = _dealt(self.y)[index::count]
+        held = _dealt(self._strata())[index::count]
         return self.take(np.setdiff1d(np.arange(len(self)), held)), self.take(np.sort(held))
+
+    def _strata(self) -> np.ndarray:
+        if self.holds_classes:
+            return self.y
+        if self.y.ndim > 1:
+            return np.zeros(len(self), int)
+        return self.y.argsort(kind="stable").argsort() * _RANGES // len(self)
 
     def for_program(self, classes: Sequence[str] | None, source: object) -> "Split":
         """Match the classes to a program's by name; or by position, if they are as many and share no name."""
@@ -90,7 +107,7 @@ class Split:
                 raise InputError(f"{source} has the class {name!r}, which {reader} lacks.")
             if essence(name) != essence(classes[place]):
                 warnings.warn(f"{source}: the class {name!r} counts as {classes[place]!r} of {reader}.", stacklevel=2)
-        return Split(self.x, np.array([place or 0 for place in places])[self.y], tuple(classes))
+        return replace(self, y=np.array([place or 0 for place in places])[self.y], classes=tuple(classes))
 
 
 def _places(names: Sequence[str], classes: Sequence[str]) -> list[int | None]:
@@ -122,7 +139,9 @@ def _dealt(y: np.ndarray) -> np.ndarray:
     return order[np.argsort(y[order], kind="stable")]
 
 
-def checked(source: object, x: np.ndarray, y: np.ndarray, classes: Sequence[str] | None = None) -> Split:
+def checked(
+    source: object, x: np.ndarray, y: np.ndarray, classes: Sequence[str] | None = None, numeric: bool = False
+) -> Split:
     """Return arrays as a split. Images of one channel get its axis, and labels that are text become classes."""
     if x.dtype.kind not in "buif" or x.ndim < 2 or x.size == 0:
         raise InputError(f"the inputs in {source} must be a batch of numbers, not {x.dtype} of shape {x.shape}.")
@@ -131,14 +150,20 @@ def checked(source: object, x: np.ndarray, y: np.ndarray, classes: Sequence[str]
     if x.ndim == 4 and x.shape[3] in (1, 3) and min(x.shape[1:3]) > _MOST_CHANNELS:
         warnings.warn(f"the images in {source} have their channels last. A program takes them first.", stacklevel=2)
         x = x.transpose(0, 3, 1, 2)
-    return labelled(source, x[:, None] if x.ndim == 3 else x, y, classes)
+    return labelled(source, x[:, None] if x.ndim == 3 else x, y, classes, numeric)
 
 
-def labelled(source: object, x: np.ndarray | Stream, y: np.ndarray, classes: Sequence[str] | None = None) -> Split:
-    """Return inputs with their labels, which are class indices or names."""
+def labelled(
+    source: object, x: np.ndarray | Stream, y: np.ndarray, classes: Sequence[str] | None = None, numeric: bool = False
+) -> Split:
+    """Return inputs with their labels, which are class indices or names, or with `numeric` any numbers."""
     y = y[:, 0] if y.ndim == 2 and y.shape[1] == 1 else y
     if y.shape != x.shape[:1]:
         raise InputError(f"{source} holds {x.shape[0]:,} inputs, but labels of shape {y.shape}.")
+    if numeric:
+        if y.dtype.kind not in "buif" or not (np.abs(y.astype(float)) <= np.finfo(np.float32).max).all():
+            raise InputError(f"the labels in {source} must be finite numbers.")
+        return Split(x, y.astype(np.float32))
     if y.dtype.kind == "U":
         written, y = np.unique(y, return_inverse=True)
         names, merged = np.unique(respelled(written.tolist()), return_inverse=True)

@@ -37,7 +37,7 @@ class _Items:
             )
 
 
-def call(reference: str) -> dict[str, Split]:
+def call(reference: str, numeric: bool = False) -> dict[str, Split]:
     """Return the parts that the function gives, as a mapping or as (train, test). Each is (x, y), or a Dataset."""
     returned = resolve(reference)()
     parts = dict(zip(("train", "test"), returned, strict=False)) if _is_pair(returned) else returned
@@ -46,16 +46,17 @@ def call(reference: str) -> dict[str, Split]:
             f"{reference} must return (train, test), or a dict with train and any of validation, test and classes."
         )
     classes = [str(name) for name in parts["classes"]] if "classes" in parts else None
-    return {name: _split(f"the {name} part of {reference}", parts[name], classes) for name in _PARTS if name in parts}
+    given = (name for name in _PARTS if name in parts)
+    return {name: _split(f"the {name} part of {reference}", parts[name], classes, numeric) for name in given}
 
 
 def _is_pair(value: object) -> bool:
     return isinstance(value, tuple | list) and len(value) == 2
 
 
-def _split(source: str, part: Any, classes: list[str] | None) -> Split:
+def _split(source: str, part: Any, classes: list[str] | None, numeric: bool) -> Split:
     if _is_pair(part) and hasattr(part[0], "shape"):
-        return checked(source, np.asarray(part[0]), np.asarray(part[1]), classes)
+        return checked(source, np.asarray(part[0]), np.asarray(part[1]), classes, numeric)
     if hasattr(part, "shape") or not hasattr(part, "__getitem__") or not len(part) or not _is_pair(part[0]):
         raise InputError(f"{source} must be a pair of arrays (x, y), or a Dataset of (input, label).")
     shapes, labels = zip(
@@ -66,4 +67,4 @@ def _split(source: str, part: Any, classes: list[str] | None) -> Split:
         raise InputError(
             f"input {odd} in {source} has the shape {tuple(shapes[odd])}, but the first {tuple(shapes[0])}."
         )
-    return labelled(source, _Items(part, np.arange(len(part)), tuple(shapes[0])), np.array(labels), classes)
+    return labelled(source, _Items(part, np.arange(len(part)), tuple(shapes[0])), np.array(labels), classes, numeric)

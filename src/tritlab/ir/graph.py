@@ -85,13 +85,16 @@ class Graph:
             check(types[self.inputs[0]].shape == columns, "its table columns do not fit its input")
         if self.preprocessing and len(self.preprocessing.mean) > 1:
             check(self.input_shape[:1] == (len(self.preprocessing.mean),), "its mean does not fit its input")
+        task = self.preprocessing.task if self.preprocessing else "classify"
         if self.classes is not None:
             check(isinstance(self.classes, tuple), "class names must be a list")
             check(all(isinstance(name, str) for name in self.classes), "class names must be text")
             check(
-                self.output_shape[:1] == (len(self.classes),),
+                self.output_shape[:1] == (len(self.classes) + (4 if task == "detect" else 0),),  # and a box
                 f"there are {len(self.classes)} class names for an output of shape {self.output_shape}",
             )
+        if self.preprocessing and task != "classify":
+            self.preprocessing.check_task(self.input_shape, self.output_shape, self.classes or ())
 
     def _check_ports(self) -> None:
         for structure, count in (self.input_structure, len(self.inputs)), (self.output_structure, len(self.outputs)):

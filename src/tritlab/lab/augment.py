@@ -1,4 +1,4 @@
-"""Random changes to a batch of training images, on whichever device holds it."""
+"""Random changes to a batch of training images or sounds, on whichever device holds it."""
 
 import math
 
@@ -18,14 +18,47 @@ def colour_axes(images: Tensor) -> Tensor:
     return (axes * variances).float()
 
 
-def augment(x: Tensor, settings: Augment, white: float = 255.0, axes: Tensor | None = None) -> Tensor:
-    """Return each image changed by amounts drawn for it alone. `axes` is `colour_axes` of the set. Outside it is 0."""
+def augment(x: Tensor, settings: Augment, white: float = 255.0, axes: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """Return each image changed by amounts drawn for it alone. `axes` is `colour_axes` of the set. Outside it is 0.
+
+    Each image's move comes with it: the affine map from its new places to its old, which run from -1 to 1.
+    """
+    moves = torch.eye(2, 3, device=x.device).repeat(len(x), 1, 1)
     if settings.area < 1 or settings.shift or settings.rotate or settings.zoom:
-        x = _warped(x, settings)
+        moves = _warps(x, settings)
+        x = _sampled(x, moves, "bilinear")
     if settings.pad:
-        x = _cropped(x, settings.pad)
+        x, shifts = _cropped(x, settings.pad)
+        moves[:, :, 2] += (moves[:, :, :2] * shifts[:, None]).sum(2)
     if settings.flip:
-        x = torch.where(_uniform(x) < 0, x.flip(3), x)
+        is_flipped = _uniform(x) < 0
+        x = torch.where(is_flipped, x.flip(3), x)
+        moves[:, :, 0] *= torch.where(is_flipped.view(-1, 1), -1, 1)
+    return _recoloured(x, settings, white, axes), moves
+
+
+def moved_maps(maps: Tensor, moves: Tensor, outside: int) -> Tensor:
+    """Return maps of whole numbers, moved as their images were."""
+    return (_sampled(maps[:, None].float() - outside, moves, "nearest")[:, 0] + outside).to(maps.dtype)
+
+
+def augment_sounds(x: Tensor, settings: Augment, rate: int) -> Tensor:
+    """Return each sound moved in time, played at another speed, and under noise."""
+    if settings.shift or settings.zoom:
+        shifts, zooms = x.new_empty(2, len(x), 1).uniform_(-1, 1)
+        middle = (x.shape[1] - 1) / 2
+        times = (torch.arange(x.shape[1], device=x.device) - middle) / (1 + settings.zoom * zooms) + middle
+        times = times + (shifts * settings.shift * rate / 1000).round()
+        padded, before = functional.pad(x, (1, 1)), times.floor()
+        first, second = (padded.gather(1, (before + step).clamp(0, x.shape[1] + 1).long()) for step in (1, 2))
+        x = first.lerp(second, times - before)
+    if settings.noise:
+        levels = settings.noise * x.new_empty(len(x), 1).uniform_().square() * x.abs().amax(1, keepdim=True)
+        x = x + levels * torch.randn_like(x)
+    return x
+
+
+def _recoloured(x: Tensor, settings: Augment, white: float, axes: Tensor | None) -> Tensor:
     # Each of these moves the image along the line from a plainer one: black, its mean grey, and its own grey.
     if settings.brightness:
         x = (x * (1 + settings.brightness * _uniform(x))).clamp(max=white)
@@ -38,6 +71,8 @@ def augment(x: Tensor, settings: Augment, white: float = 255.0, axes: Tensor | N
         # AlexNet's sum of a_i * eigenvalue_i * axis_i is on pixels from 0 to 1, and an eigenvalue scales with white².
         amounts = torch.randn(x.shape[:2], device=x.device) * settings.lighting
         x = x + (amounts @ axes.T / white)[:, :, None, None]
+    if settings.noise:
+        x = x + settings.noise * white * _uniform(x).square() * torch.randn_like(x)
     return x
 
 
@@ -50,14 +85,15 @@ def _grey(x: Tensor) -> Tensor:
     return (x * x.new_tensor(_LUMA).view(3, 1, 1)).sum(1, keepdim=True) if x.shape[1] == 3 else x.mean(1, keepdim=True)
 
 
-def _cropped(x: Tensor, pad: int) -> Tensor:
-    """Move each image by whole pixels."""
+def _cropped(x: Tensor, pad: int) -> tuple[Tensor, Tensor]:
+    """Move each image by whole pixels, and return by how much across and down, where a side is 2."""
     windows = functional.pad(x, (pad,) * 4).unfold(2, x.shape[2], 1).unfold(3, x.shape[3], 1)
     top, left = torch.randint(2 * pad + 1, (2, len(x)), device=x.device)
-    return windows[torch.arange(len(x), device=x.device), :, top, left]
+    shifts = torch.stack([2 * (left - pad) / x.shape[3], 2 * (top - pad) / x.shape[2]], dim=1)
+    return windows[torch.arange(len(x), device=x.device), :, top, left], shifts
 
 
-def _warped(x: Tensor, settings: Augment) -> Tensor:
+def _warps(x: Tensor, settings: Augment) -> Tensor:
     height, width = x.shape[2:]
     right, down, turn, zoom = x.new_empty(4, len(x)).uniform_(-1, 1)
     angle, scale = turn * math.radians(settings.rotate), 1 + zoom * settings.zoom
@@ -72,5 +108,9 @@ def _warped(x: Tensor, settings: Augment) -> Tensor:
         sides = (side * stretch).clamp(max=1)
         matrix = matrix * sides[:, :, None]
         matrix[:, :, 2] += (1 - sides) * torch.empty_like(sides).uniform_(-1, 1)
-    grid = functional.affine_grid(matrix, list(x.shape), align_corners=False)
-    return functional.grid_sample(x, grid, align_corners=False)
+    return matrix
+
+
+def _sampled(x: Tensor, moves: Tensor, mode: str) -> Tensor:
+    grid = functional.affine_grid(moves, list(x.shape), align_corners=False)
+    return functional.grid_sample(x, grid, mode, align_corners=False)

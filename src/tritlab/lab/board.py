@@ -3,17 +3,17 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from tritlab.lab.tasks.metrics import Metric
 from tritlab.lab.trainer import Epoch
 from tritlab.store import file_errors
 
 
 @contextmanager
-def logging_to(folder: Path | None, history: list[Epoch]) -> Iterator[Callable[[], None]]:
+def logging_to(folder: Path | None, history: list[Epoch], metric: Metric) -> Iterator[Callable[[], None]]:
     """Yield the function that logs the latest epoch of `history`. The log that a broken run left is written anew."""
     if folder is None or find_spec("tensorboard") is None:
         yield lambda: None
@@ -33,7 +33,7 @@ def logging_to(folder: Path | None, history: list[Epoch]) -> Iterator[Callable[[
 
     def epoch(number: int) -> Any:
         values = []
-        for name, figure in asdict(history[number - 1]).items():
+        for name, figure in history[number - 1].as_record(metric).items():
             figures = (
                 {f"{name}/{layer}": v for layer, v in figure.items()} if isinstance(figure, dict) else {name: figure}
             )

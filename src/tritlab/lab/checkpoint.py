@@ -22,8 +22,8 @@ from tritlab.lab.trainer import Epoch, Trainer
 
 KIND, VERSION = "checkpoint", 1
 
-#: For each finished fold of a cross-validation, the inputs that were right, and all of them.
-Folds = list[tuple[int, int]]
+#: For each finished fold of a cross-validation: its score times its count of inputs, and that count.
+Folds = list[tuple[float, int]]
 
 #: The settings by which a run that diverged, or ran out of memory, can be saved.
 ADJUSTABLE = ("learning_rate", "shadow_learning_rate", "batch_size", "precision")
@@ -44,7 +44,7 @@ class _Body(BaseModel):
 
     recipe: Recipe
     history: list[Epoch]
-    folds: list[tuple[Annotated[int, Field(ge=0, lt=2**48)], Annotated[int, Field(ge=1, lt=2**48)]]]
+    folds: list[tuple[Annotated[float, Field(lt=2**48)], Annotated[int, Field(ge=1, lt=2**48)]]]
     quantised: bool
     rates: list[Annotated[float, Field(gt=0)]]
     scaler: dict[str, float]
@@ -74,21 +74,14 @@ def save(path: Path, trainer: Trainer, folds: Folds, identity: Identity) -> None
 
 def read(path: Path, recipe: Recipe, may_adjust: bool) -> store.Contents:
     """Read a checkpoint, which must be of this recipe. Its data and the user's code may have moved."""
-
-    def essence(key: str, value: object) -> object:
-        if key in PLACES and isinstance(value, str) and is_reference(value):
-            return value.rpartition(":")[2]
-        return None if key == "data.path" else bool(value) if key == "network.weights" else value
-
     contents = store.load(path, KIND, VERSION)
     with store.body_errors(path, KIND):
         body = _Body.model_validate_json(json.dumps(contents.body))
         done, stages = len(body.history), (0, body.recipe.float_epochs, body.recipe.epochs)
         if not stages[body.quantised] <= done <= stages[body.quantised + 1]:
             raise ValueError("its history does not fit its recipe")
-    before, now = body.recipe.settings(), recipe.settings()
-    changed = [key for key in now if essence(key, now[key]) != essence(key, before[key])]
-    listed = "; ".join(f"{key} was {before[key]!r}" for key in changed)
+    changed = changes(body.recipe, recipe)
+    listed = "; ".join(f"{key} was {value!r}" for key, value in changed.items())
     if set(changed) - set(ADJUSTABLE * may_adjust):
         raise InputError(
             f"cannot resume the run in {path.parent} with other settings: {listed}. "
@@ -97,6 +90,18 @@ def read(path: Path, recipe: Recipe, may_adjust: bool) -> store.Contents:
     if changed:
         warnings.warn(f"the run goes on with other settings. Up to epoch {done}, {listed}.", stacklevel=2)
     return contents
+
+
+def changes(before: Recipe, now: Recipe) -> dict[str, object]:
+    """Return the earlier value of each setting that differs, unless it only names another place."""
+
+    def essence(key: str, value: object) -> object:
+        if key in PLACES and isinstance(value, str) and is_reference(value):
+            return value.rpartition(":")[2]
+        return None if key == "data.path" else bool(value) if key == "network.weights" else value
+
+    new = now.settings()
+    return {key: value for key, value in before.settings().items() if essence(key, value) != essence(key, new[key])}
 
 
 def identity_in(contents: store.Contents, path: Path) -> Identity | None:

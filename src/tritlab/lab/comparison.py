@@ -21,10 +21,11 @@ from tritlab.bench.timing import interleave
 from tritlab.bench.twin import feed_of
 from tritlab.errors import InputError
 from tritlab.ir.ops import Layer, UnknownOperationError
-from tritlab.lab import lock, models, run
+from tritlab.lab import lock, models, run, tasks
 from tritlab.lab import recipe as recipes
 from tritlab.lab.folder import RunFolder, read_result
 from tritlab.lab.settings import Recipe
+from tritlab.lab.tasks.metrics import Metric
 from tritlab.lab.team import Team
 from tritlab.runtime import Program, backends, graph_of, load
 
@@ -81,6 +82,8 @@ def _choices(text: str) -> list[str]:
     key, equals, values = (part.strip() for part in text.partition("="))
     if not equals or not values:
         raise InputError(f"--vary takes KEY=VALUE,VALUE, such as network.width=8,16, not {text!r}.")
+    if key == "task":
+        raise InputError("tasks have metrics of their own, so they cannot be compared.")
     if key in ("seed", "quantize.method"):
         raise InputError(f"to vary {key}, use {'--seeds' if key == 'seed' else '--method'}.")
     # A comma inside a list or a table belongs to that value.
@@ -117,7 +120,7 @@ def train_all(
 
 def summarise(variants: Sequence[Variant], root: Path, with_test: bool) -> dict[str, Any]:
     """Return a row for each variant, ready for JSON. The first seeds' programs are timed side by side."""
-    rows, calls = [], []
+    rows, calls, metric = [], [], tasks.BY_NAME[variants[0].recipes[0].task].metric
     int8 = next(engine for engine in PEERS["onnxruntime"] if engine.file == "int8")
     for variant in variants:
         folders = variant.folders(root)
@@ -127,8 +130,8 @@ def summarise(variants: Sequence[Variant], root: Path, with_test: bool) -> dict[
             "method": variant.method,
             "settings": list(variant.settings),
             **_levels(program),
-            "validation": _spread([_validation(result) for result in results]),
-            "test": _spread([result["test_accuracy"] for result in results]) if with_test else None,
+            "validation": _spread([_validation(result, metric) for result in results]),
+            "test": _spread([result[f"test_{metric.key}"] for result in results]) if with_test else None,
             "bytes": results[0]["model_bytes"],
             "engine": "tritlab",
             "program": str(folders[0].model),
@@ -150,7 +153,8 @@ def summarise(variants: Sequence[Variant], root: Path, with_test: bool) -> dict[
                 calls.append(partial(call, feed_of([x])))
     for index, seconds in interleave(dict(enumerate(calls)), _ROUNDS, 0, lambda: None).items():
         rows[index]["latency_seconds"] = statistics.median(seconds)
-    return {"version": VERSION, "cpu": cpu.describe()["name"], "backend": backends()[-1], "rows": rows, "chosen": None}
+    facts = {"version": VERSION, "cpu": cpu.describe()["name"], "backend": backends()[-1], "metric": metric.key}
+    return facts | {"rows": rows, "chosen": None}
 
 
 def choose(rows: list[dict[str, Any]], budgets: Budgets, target: str, input_type: str) -> int | None:
@@ -163,9 +167,9 @@ def choose(rows: list[dict[str, Any]], budgets: Budgets, target: str, input_type
     return max(fitting, key=lambda index: (rows[index]["validation"]["mean"], -rows[index]["bytes"]), default=None)
 
 
-def _validation(result: dict[str, Any]) -> float | None:
-    accuracy: float | None = result["validation_accuracy"]
-    return result["cross_validation"]["accuracy"] if result["cross_validation"] else accuracy
+def _validation(result: dict[str, Any], metric: Metric) -> float | None:
+    score: float | None = result[f"validation_{metric.key}"]
+    return result["cross_validation"][metric.key] if result["cross_validation"] else score
 
 
 def _levels(program: Program) -> dict[str, str]:

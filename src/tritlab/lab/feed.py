@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from tritlab.data.split import Split
-from tritlab.lab.augment import augment, colour_axes
+from tritlab.lab.augment import colour_axes
 from tritlab.lab.models import as_tensor
 from tritlab.lab.problem import Problem
 from tritlab.lab.settings import Augment
@@ -49,14 +49,14 @@ class TrainingFeed(Feed):
 
     def __init__(self, problem: Problem, settings: Augment, device: torch.device) -> None:
         super().__init__(problem.train, device)
-        self._white = problem.preprocessing.white
+        self._task = problem.task
         self._axes = colour_axes(as_tensor(problem.sample())).to(device) if settings.lighting else None
-        # A file is cropped while it is decoded, at its own resolution.
-        is_streamed = not isinstance(problem.train.x, np.ndarray)
+        # A file is cropped while it is decoded, at its own resolution, unless its targets would have to follow.
+        is_streamed = not isinstance(problem.train.x, np.ndarray) and not problem.task.is_placed
         self._area = settings.area if is_streamed else 1.0
         self._settings = settings.model_copy(update={"area": 1.0}) if is_streamed else settings
 
     def augmented(self, batches: Sequence[np.ndarray], seed: int) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield the batches, changed at random. Streams draw from `seed`, and all else from torch's generator."""
         for x, labels in self.batches(batches, self._area, seed):
-            yield augment(x, self._settings, self._white, self._axes), labels
+            yield self._task.augmented(x, labels, self._settings, self._axes)

@@ -13,6 +13,7 @@ from tritlab import outputs
 from tritlab.errors import FileError
 from tritlab.lab import lock
 from tritlab.lab.settings import Recipe
+from tritlab.lab.tasks import metrics
 from tritlab.outputs import kinds
 from tritlab.store import check_version, check_writable, file_errors
 
@@ -92,7 +93,7 @@ def read_result(folder: RunFolder) -> dict[str, Any]:
     except (ValueError, TypeError, RecursionError) as error:
         raise damaged from error
     check_version(folder.result, result.get("version"), RESULT_VERSION)
-    if not result.keys() >= {"test_accuracy", "test_inputs"}:
+    if not metrics.of_result(result) or "test_inputs" not in result:
         raise damaged
     return result
 
@@ -123,7 +124,7 @@ def _latest(name: str) -> Path | None:
     with file_errors("read", "runs"):
         for path in Path("runs").glob("*"):
             if match := re.fullmatch(rf"{re.escape(name)}(?:-([1-9]\d*))?", path.name):
-                signs = RunFolder(path).checkpoint, RunFolder(path).result, path / lock.NAME
+                signs = RunFolder(path).checkpoint, RunFolder(path).result, path / "search", path / lock.NAME
                 if sign := next((each for each in signs if each.exists()), None):
                     found.append((sign.stat().st_mtime_ns, int(match[1] or 1), path))
     return max(found)[-1] if found else None

@@ -12,6 +12,7 @@ from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter, PercentFo
 
 from tritlab import outputs, store
 from tritlab.data.tables import write_table
+from tritlab.lab.tasks.metrics import ACCURACY, METRICS, Metric
 from tritlab.outputs import kinds
 from tritlab.report import PALETTE, embed, plot_style, write_page
 
@@ -29,7 +30,7 @@ def pareto(points: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
     return front
 
 
-def figure_of(rows: list[Row]) -> Figure:
+def figure_of(rows: list[Row], metric: Metric = ACCURACY) -> Figure:
     """Return the two plots. Build it inside `plot_style`."""
     part = "test" if rows[0]["test"] else "validation"
     figure = Figure(figsize=(10, 4.2))
@@ -43,8 +44,9 @@ def figure_of(rows: list[Row]) -> Figure:
         axes.xaxis.set_minor_formatter(NullFormatter())
         axes.margins(x=0.12)
         axes.grid()
-    by_latency.set(xlabel="time for one input, on one thread", ylabel=f"{part} accuracy")
-    by_latency.yaxis.set_major_formatter(PercentFormatter(1))
+    by_latency.set(xlabel="time for one input, on one thread", ylabel=f"{part} {metric.title}")
+    if metric.is_share:
+        by_latency.yaxis.set_major_formatter(PercentFormatter(1))
     by_size.set(xlabel="file size")
     figure.legend(*by_latency.get_legend_handles_labels(), loc="outside right center", fontsize=9)
     return figure
@@ -80,7 +82,7 @@ def check_free(folder: Path, inputs: Iterable[store.StrPath | None]) -> None:
 @store.together()
 def write_all(folder: Path, title: str, summary: dict[str, Any]) -> None:
     """Write `compare.json`, `compare.csv` and `compare.html`."""
-    rows = summary["rows"]
+    rows, metric = summary["rows"], METRICS[summary["metric"]]
     store.write_atomic(folder / "compare.json", json.dumps(summary, indent=2).encode())
     columns = {key: [row[key] for row in rows] for key in ("method", "weights", "activations", "engine")}
     columns["settings"] = [", ".join(row["settings"]) for row in rows]
@@ -89,5 +91,7 @@ def write_all(folder: Path, title: str, summary: dict[str, Any]) -> None:
     columns |= {key: [row[key] for row in rows] for key in ("bytes", "latency_seconds")}
     write_table(folder / "compare.csv", pd.DataFrame(columns))
     with plot_style():
-        plots = embed(figure_of(rows))
-    write_page(folder / "compare.html", "tritlab.lab", "compare.html", title=title, plots=plots, **summary)
+        plots = embed(figure_of(rows, metric))
+    write_page(
+        folder / "compare.html", "tritlab.lab", "compare.html", title=title, plots=plots, **summary | {"metric": metric}
+    )

@@ -83,7 +83,8 @@ def refuse(folder: Path, differences: Iterator[str]) -> None:
 
 
 def _part(split: Split) -> Part:
-    labels = hashlib.sha256(split.y.astype("<i8").tobytes()).hexdigest()
+    stored = "<i8" if split.holds_classes else split.y.dtype.newbyteorder("<")
+    labels = hashlib.sha256(split.y.astype(stored).tobytes()).hexdigest()
     return Part(count=len(split), labels=labels, inputs=_inputs(split))
 
 

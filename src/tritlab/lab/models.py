@@ -20,6 +20,7 @@ from tritlab.data.references import is_pretrained, is_reference, resolve
 from tritlab.errors import FileError, InputError, unknown
 from tritlab.lab.problem import Problem
 from tritlab.lab.settings import Anneal, Network, Recipe
+from tritlab.lab.tasks import Task
 from tritlab.progress import OnProgress
 from tritlab.quant import methods, quantize
 from tritlab.quant.example import run_example
@@ -46,43 +47,62 @@ class _Scores(nn.Module):
 
 
 def float_model(recipe: Recipe, problem: Problem, device_type: str = "cpu") -> nn.Module:
-    """Return the network behind its normalisation, so that it takes raw values."""
+    """Return the network between the task's modules, so that it takes raw values and gives answers."""
     torch.manual_seed(recipe.seed)
-    sample = problem.sample()
-    mean, std = moments(recipe, problem)
+    task, sample = problem.task, as_tensor(problem.sample()[:2])
+    front = task.front() or {"normalize": nets.Normalize(*moments(recipe, problem))}
+    shape = network_input(problem)
     if is_pretrained(recipe.network.name):
-        found = _pretrained(recipe.network, len(problem.classes), sample.shape[1:])
+        found = _pretrained(recipe.network, task.outputs, shape)
         network, how = found.model, found.preprocessing
         if how and how.mean:
-            own_mean, own_std = (
-                np.multiply(each, problem.preprocessing.white / how.white) for each in (how.mean, how.std)
-            )
-            mean, std = recipe.data.mean or own_mean.tolist(), recipe.data.std or own_std.tolist()
+            mean, std = (np.multiply(each, task.how.white / how.white).tolist() for each in (how.mean, how.std))
+            front = {"normalize": nets.Normalize(recipe.data.mean or mean, recipe.data.std or std)}
     else:
-        network = _network(recipe.network, len(problem.classes), sample.shape[1:])
+        network = built(recipe.network, task.outputs, shape)
     if recipe.network.weights:
         _load_weights(network, Path(recipe.network.weights))
-    normalize = nets.Normalize(mean, std)
     if recipe.network.is_foreign:
-        parts = OrderedDict(network=network, scores=_Scores())
+        parts = {"network": network, "scores": _Scores()}
     else:
-        parts = OrderedDict(network.named_children())
-    model = nn.Sequential(OrderedDict(normalize=normalize, **parts)).train()
-    scores = run_example(model, as_tensor(sample[:2]))
-    if not isinstance(scores, Tensor) or scores.shape != (2, len(problem.classes)):
-        given = f"the shape {tuple(scores.shape)}" if isinstance(scores, Tensor) else f"a {type(scores).__name__}"
-        raise InputError(
-            f"{recipe.network.name} must give one score for each of the {len(problem.classes)} classes, "
-            f"but for 2 inputs it gives {given}."
-        )
+        parts = dict(network.named_children()) if isinstance(network, nn.Sequential) else {"network": network}
+    _check_outputs(run_example(nn.Sequential(OrderedDict(front | parts)), sample), recipe.network.name, task)
+    model = nn.Sequential(OrderedDict(front | parts | task.back(sample.shape[1:]))).train()
     if suits_channels_last(model, recipe, device_type):
         model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     return model
 
 
+def network_input(problem: Problem) -> tuple[int, ...]:
+    """Return the shape of one input as it reaches the network."""
+    return tuple(nn.Sequential(*problem.task.front().values())(torch.zeros(1, *problem.train.x.shape[1:])).shape[1:])
+
+
+def _check_outputs(outputs: object, name: str, task: Task) -> None:
+    if (
+        isinstance(outputs, Tensor)
+        and outputs.shape[:2] == (2, task.outputs)
+        and outputs.dim() == 2 + 2 * task.is_placed
+    ):
+        return
+    given = f"the shape {tuple(outputs.shape)}" if isinstance(outputs, Tensor) else f"a {type(outputs).__name__}"
+    if task.is_placed:
+        wanted = f"{task.outputs} maps, as unet does"
+    else:
+        wanted = (
+            f"one score for each of the {task.outputs} classes" if task.classes else "one number, on an axis of its own"
+        )
+    raise InputError(f"{name} must give {wanted}, but for 2 inputs it gives {given}.")
+
+
 def suits_channels_last(model: nn.Module, recipe: Recipe, device_type: str = "cpu") -> bool:
     """Tell whether a network can train in the faster layout. A user's may `view` its maps, which that forbids."""
     return not recipe.network.is_foreign and trains_channels_last(model, device_type)
+
+
+def prefix_of(model: nn.Module) -> str:
+    """Return what stands before the network's own names of its modules, in a model from `float_model`."""
+    return "network." if hasattr(model, "network") else ""
 
 
 def quantised(model: nn.Module, recipe: Recipe, problem: Problem) -> nn.Module:
@@ -93,7 +113,7 @@ def quantised(model: nn.Module, recipe: Recipe, problem: Problem) -> nn.Module:
         return quantize(model, example, weights="float", activations="float")
     if recipe.compresses:  # only the form of what `compressed` gives, for its state to be loaded into
         return students.pair_of(model, example)[1]
-    prefix = "network." * recipe.network.is_foreign
+    prefix = prefix_of(model)
     return quantize(
         model,
         example,
@@ -102,7 +122,7 @@ def quantised(model: nn.Module, recipe: Recipe, problem: Problem) -> nn.Module:
         activations=settings.activations,
         input_bits=settings.input_bits,
         keep_float=[prefix + pattern for pattern in settings.keep_float],
-        overrides={prefix + pattern: entry for pattern, entry in settings.overrides.items()},
+        overrides={**problem.task.overrides, **{prefix + key: entry for key, entry in settings.overrides.items()}},
     )
 
 
@@ -141,12 +161,16 @@ def method_of(recipe: Recipe) -> methods.Method:
     return methods.resolve(settings.method, **shared | settings.options)
 
 
-def _network(settings: Network, classes: int, input_shape: tuple[int, ...]) -> nn.Module:
-    """Call the network's function with the recipe's options, and with those facts of the data that it asks for."""
-    name = settings.name
+def function_of(name: str) -> Any:
+    """Return the function that builds a network which is not pretrained."""
     if name not in _NETWORKS and not is_reference(name):
         raise unknown("network", name, _NETWORKS)
-    function = getattr(nets, name) if name in _NETWORKS else resolve(name)
+    return getattr(nets, name) if name in _NETWORKS else resolve(name)
+
+
+def built(settings: Network, classes: int, input_shape: tuple[int, ...]) -> nn.Module:
+    """Call the network's function with the recipe's options, and with those facts of the data that it asks for."""
+    name, function = settings.name, function_of(settings.name)
     signature = inspect.signature(function)
     offered = {"classes": classes, "input_shape": input_shape} | ({"activation": "relu"} if name in _NETWORKS else {})
     arguments = {key: value for key, value in offered.items() if key in signature.parameters}

@@ -7,25 +7,16 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from tritlab.lab.settings import Recipe
+from tritlab.lab.tasks import Task
 from tritlab.quant.groups import latent_scales
 
 
-def loss_of(scores: Tensor, labels: Tensor, taught: Tensor | None, recipe: Recipe) -> Tensor:
-    """Return the loss on the labels, mixed with the divergence from a teacher's scores if there are any."""
-    if recipe.loss == "squared-hinge":
-        signs = 2 * functional.one_hot(labels, scores.shape[1]) - 1
-        loss = (1 - signs * scores).relu().square().mean()
-    else:
-        loss = functional.cross_entropy(scores, labels, label_smoothing=recipe.label_smoothing)
-    if taught is None:
-        return loss
-    student, teacher = ((each / recipe.temperature).log_softmax(1) for each in (scores, taught))
-    # Softening divides the gradient by the temperature's square (Hinton et al., 2015).
-    divergence = functional.kl_div(student, teacher, reduction="batchmean", log_target=True) * recipe.temperature**2
-    return loss.lerp(divergence, recipe.distill)
+def loss_of(task: Task, outputs: Tensor, targets: Tensor, taught: Tensor | None, recipe: Recipe) -> Tensor:
+    """Return the loss on the targets, mixed with the divergence from a teacher's outputs if there are any."""
+    loss = task.loss(outputs, targets, recipe)
+    return loss if taught is None else loss.lerp(task.divergence(outputs, taught, recipe), recipe.distill)
 
 
 def rate_factor(progress: float, recipe: Recipe) -> float:

@@ -36,7 +36,7 @@ def validation_differences(trainer: Trainer) -> Iterator[str]:
     validation = trainer.problem.validation
     before = trainer.history[-1].validation_accuracy if trainer.history else None
     if before is not None and len(validation):
-        now = trainer.count_right(Feed(validation, trainer.team.device)) / len(validation)
+        now = trainer.score(Feed(validation, trainer.team.device))
         if before - now > _VALIDATION_SLACK + 1 / len(validation):
             yield f"its validation accuracy was {before:.0%}, and on this data it is {now:.0%}"
 

@@ -9,6 +9,7 @@ from tritlab.data.folders import ImageFiles
 from tritlab.data.split import Split
 from tritlab.errors import InputError
 from tritlab.ir.preprocessing import Preprocessing
+from tritlab.lab import tasks
 from tritlab.lab.settings import Augment, Data, Recipe
 
 _SAMPLE = 256  # inputs
@@ -21,9 +22,16 @@ class Problem:
     train: Split
     validation: Split
     test: Split
-    classes: list[str]
-    preprocessing: Preprocessing
+    task: tasks.Task
     rules: int = sets.RULES
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self.task.classes)
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return self.task.how
 
     def sample(self) -> np.ndarray:
         """Return some training inputs from all over the set, always the same ones."""
@@ -40,13 +48,9 @@ class Problem:
 
 def load_problem(recipe: Recipe, workers: int | None = None, rules: int = sets.RULES) -> Problem:
     """Read the data, and set aside the parts that it does not come with."""
-    data = recipe.data
-    source = data.path or data.name or ""
-    size = data.size if isinstance(data.size, list) else [data.size] * 2
-    reading = sets.Reading((data.channels, *size), data.crop, workers, data.label, data.ignore, test_share=data.test)
-    reading.table = data.model_dump(include={"separator", "decimal", "encoding", "sheet", "header_row"})
-    reading.rules = rules
-    found = sets.find(source, reading)
+    data, kind = recipe.data, tasks.BY_NAME[recipe.task]
+    source, reading = data.path or data.name or "", _reading(recipe, workers, rules)
+    found = kind.find(source, reading)
     train = found["train"]
     others = {part: found[part] for part in ("validation", "test") if part in found}
     for name, part in others.items():
@@ -56,9 +60,9 @@ def load_problem(recipe: Recipe, workers: int | None = None, rules: int = sets.R
             )
         if train.classes:
             others[name] = part.named(train.classes, f"the {name} part of {source}", "the training part")
-    if recipe.augment != Augment() and len(train.x.shape) != 4:
+    if recipe.augment != Augment() and len(train.x.shape) != 4 and recipe.task != "keywords":
         raise InputError(f"augment applies to images, not to inputs of shape {train.x.shape[1:]}. Leave it out.")
-    classes = _classes(data, train, *others.values())
+    classes = _classes(data, train, *others.values()) if train.holds_classes else list(train.classes or ())
     train, validation = (train, others["validation"]) if "validation" in others else train.divided(data.validation)
     test = others["test"]
     if len(train) < 2:
@@ -71,18 +75,40 @@ def load_problem(recipe: Recipe, workers: int | None = None, rules: int = sets.R
         for _ in test.read(test.in_order(_SAMPLE)):  # or a damaged image would only show once training is over
             pass
 
-    problem = Problem(train, validation, test, classes, Preprocessing(), rules)
+    problem = Problem(train, validation, test, kind(), rules)
     jitter = recipe.augment.brightness or recipe.augment.contrast or recipe.augment.saturation
     if jitter and problem.sample().min() < 0:
         raise InputError(
             f"{source} holds negative values, and changes of colour need pixels with black at 0. "
             "Pass raw pixels, or set augment.brightness, augment.contrast and augment.saturation to 0."
         )
+    return replace(problem, task=kind(classes, _preprocessing(recipe, reading, problem)).fitted(train))
+
+
+def _reading(recipe: Recipe, workers: int | None, rules: int) -> sets.Reading:
+    data = recipe.data
+    size = data.size if isinstance(data.size, list) else [data.size] * 2
+    reading = sets.Reading((data.channels, *size), data.crop, workers, data.label, data.ignore, test_share=data.test)
+    reading.table = data.model_dump(include={"separator", "decimal", "encoding", "sheet", "header_row"})
+    reading.rules, reading.sample_rate = rules, data.rate
+    reading.samples = round(data.seconds * data.rate) if data.seconds else None
+    if tasks.BY_NAME[recipe.task].is_placed:
+        reading.classes, reading.longest_side = data.classes, data.size if isinstance(data.size, int) else None
+    return reading
+
+
+def _preprocessing(recipe: Recipe, reading: sets.Reading, problem: Problem) -> Preprocessing:
+    """Return what `run` and `eval` must know to read data as it has just been read."""
+    how = Preprocessing(task=recipe.task, sample_rate=reading.sample_rate if recipe.task == "keywords" else None)
     if reading.features:
-        return replace(problem, preprocessing=Preprocessing(**reading.features._asdict(), label=reading.label))
-    if isinstance(train.x, ImageFiles):
-        return replace(problem, preprocessing=Preprocessing(crop=data.crop))
-    return replace(problem, preprocessing=Preprocessing(_white(problem)))
+        return replace(how, **reading.features._asdict(), label=reading.label, label_unit=reading.label_unit or "")
+    if how.sample_rate:
+        return how
+    if reading.mask_values:
+        return replace(how, mask_values=tuple(reading.mask_values), ignored=tuple(reading.ignore))
+    if isinstance(problem.train.x, ImageFiles):
+        return replace(how, crop=reading.crop)
+    return replace(how, white=_white(problem))
 
 
 def _classes(data: Data, *parts: Split) -> list[str]:

@@ -26,6 +26,23 @@ PLACES = ("data.path", "network.weights", "data.name", "network.name", "quantize
 _FINE_TUNING = {"learning_rate": 1e-3, "shadow_learning_rate": 0.01, "pretrain": 0.5, "distill": 0.5}
 _FINE_TUNING_BITS = 3.5
 
+_OF_SOUNDS = ("data.rate", "data.seconds")
+_OF_IMAGES = ("area", "pad", "flip", "rotate", "brightness", "contrast", "saturation", "lighting")
+_UNUSED = {
+    "classify": _OF_SOUNDS,
+    "regress": ("loss", "label_smoothing", "data.classes", *_OF_SOUNDS),
+    "segment": ("loss", "data.crop", "data.label", *_OF_SOUNDS),
+    "detect": ("loss", "label_smoothing", "data.crop", "data.label", "data.ignore", *_OF_SOUNDS),
+    "keywords": (
+        "data.crop",
+        "data.label",
+        "data.ignore",
+        "data.mean",
+        "data.std",
+        *(f"augment.{k}" for k in _OF_IMAGES),
+    ),
+}
+
 
 def built_in() -> list[str]:
     """Return the names of the recipes that come with tritlab."""
@@ -63,11 +80,22 @@ def load(source: str, settings: Iterable[str] = (), data: Path | None = None) ->
         raise InputError(
             "quantize.bits compresses a trained network. Raise pretrain or epochs, or set network.weights."
         )
+    _check_task(recipe)
     if recipe.data.name is None and recipe.data.path is None:
         raise InputError(f"{source} names no data. Pass --data, or set data.name or data.path.")
     if recipe.data.name not in (None, *NAMES) and not is_reference(recipe.data.name or ""):
         raise unknown("data.name", recipe.data.name, NAMES)
     return recipe
+
+
+def _check_task(recipe: Recipe) -> None:
+    """Refuse the settings that the task would pass over."""
+    settings, usual = recipe.settings(), Recipe().settings()
+    for key in _UNUSED[recipe.task]:
+        if settings[key] != usual[key]:
+            raise InputError(f"{key} does not apply to the task {recipe.task}. Leave it out.")
+    if recipe.task == "regress" and recipe.folds == "leave-one-out":
+        raise InputError("R² needs several inputs in each fold. Set folds to a number.")
 
 
 def _for_fine_tuning(recipe: Recipe) -> Recipe:

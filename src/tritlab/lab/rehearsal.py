@@ -14,7 +14,7 @@ _BATCH = 256
 
 def rehearse(trainer: Trainer, problem: Problem) -> None:
     """Read every input, and quantise and compile the untrained model. The trainer is then past any float stage."""
-    _read_all(problem)
+    read_all(problem)
     if trainer.recipe.is_float:
         model = models.quantised(trainer.model.cpu(), trainer.recipe, problem)
     else:
@@ -24,8 +24,8 @@ def rehearse(trainer: Trainer, problem: Problem) -> None:
 
 
 @np.errstate(over="ignore")
-def _read_all(problem: Problem) -> None:
-    """An epoch leaves some inputs out, and those that are only scored come after it."""
+def read_all(problem: Problem) -> None:
+    """Read every input. An epoch leaves some inputs out, and those that are only scored come after it."""
     for name, part in ("training", problem.train), ("validation", problem.validation), ("test", problem.test):
         if name == "test" and isinstance(part.x, ImageFiles):  # `load_problem` has decoded them
             continue

@@ -1,6 +1,6 @@
 """A run's `report.html`."""
 
-from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +15,12 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from tritlab.ir.graph import Graph
 from tritlab.ir.ops import Layer, Weighted
 from tritlab.lab.settings import Recipe
+from tritlab.lab.tasks.base import Section
+from tritlab.lab.tasks.metrics import Metric
 from tritlab.quant.methods import ANA, BY_NAME
 from tritlab.report import embed, plot_style, write_page
 
-_MAX_SHOWN_CLASSES = 30
 _MAX_NAMED_LAYERS = 12
-_MAX_MISTAKES = 15
 
 
 def write_report(
@@ -29,17 +29,14 @@ def write_report(
     recipe: Recipe,
     result: dict[str, Any],
     graph: Graph,
-    truth: np.ndarray,
-    predicted: np.ndarray,
+    metric: Metric,
+    sections: Callable[[], list[Section]],
 ) -> None:
-    """Write the page: the figures, the curves, the layers, the confusion matrix and the recipe."""
-    classes = graph.classes or ()
+    """Write the page: the figures, the curves, the task's own sections, the layers and the recipe."""
     with plot_style():
-        curves = embed(_curves(result["history"], recipe))
+        curves = embed(_curves(result["history"], recipe, metric))
         layer_curves = embed(_layer_curves(result["history"])) if result["history"][-1]["zeros"] else None
-        confusion = embed(_confusion(classes, truth, predicted))
-    wrong = truth != predicted
-    mistakes = Counter(zip(truth[wrong].tolist(), predicted[wrong].tolist(), strict=True)).most_common(_MAX_MISTAKES)
+        drawn = [(section, section.figure and embed(section.figure)) for section in sections()]
     write_page(
         path,
         "tritlab.lab",
@@ -49,25 +46,25 @@ def write_report(
         curves=curves,
         layers=_layers(graph),
         layer_curves=layer_curves,
-        confusion=confusion,
-        mistakes=[(classes[a], classes[b], n) for (a, b), n in mistakes] if len(classes) > _MAX_SHOWN_CLASSES else [],
+        metric=metric,
+        sections=drawn,
         recipe=recipe.to_toml(),
     )
 
 
-def _curves(history: list[dict[str, Any]], recipe: Recipe) -> Figure:
-    figure = Figure(figsize=(9, 3.2))
-    loss, accuracy = figure.subplots(1, 2)
-    epochs = range(1, len(history) + 1)
-    loss.plot(epochs, [epoch["loss"] for epoch in history], marker=".")
-    loss.set_title("Training loss")
-    accuracy.plot(epochs, [epoch["train_accuracy"] for epoch in history], marker=".", label="training")
-    if history[-1]["validation_accuracy"] is not None:
-        hard = [epoch["validation_accuracy"] for epoch in history]
-        accuracy.plot(epochs, hard, marker=".", label="validation")
-    accuracy.set_title("Accuracy")
-    accuracy.yaxis.set_major_formatter(PercentFormatter(1))
-    for axes in loss, accuracy:
+def _curves(history: list[dict[str, Any]], recipe: Recipe, metric: Metric) -> Figure:
+    keys = {"training": f"train_{metric.key}", "validation": f"validation_{metric.key}"}
+    scored = {label: key for label, key in keys.items() if history[-1].get(key) is not None}
+    figure = Figure(figsize=(9 if scored else 4.5, 3.2))
+    panels, epochs = figure.subplots(1, 2 if scored else 1, squeeze=False)[0], range(1, len(history) + 1)
+    panels[0].plot(epochs, [epoch["loss"] for epoch in history], marker=".")
+    panels[0].set_title("Training loss")
+    for label, key in scored.items():
+        panels[1].plot(epochs, [epoch[key] for epoch in history], marker=".", label=label)
+        panels[1].set_title(f"Score: {metric.title}")
+        if metric.is_share:
+            panels[1].yaxis.set_major_formatter(PercentFormatter(1))
+    for axes in panels:
         start = recipe.float_epochs
         if start and not recipe.is_float:
             axes.axvspan(0, start, color="#fbf0dc", zorder=0, label="in float")
@@ -75,7 +72,8 @@ def _curves(history: list[dict[str, Any]], recipe: Recipe) -> Figure:
             end = start + recipe.anneal.end * (recipe.epochs - start)
             axes.axvspan(start, end, color="#eef1f4", zorder=0, label="annealing")
         _by_epoch(axes, len(history))
-    accuracy.legend(loc="lower right")
+    if scored:
+        panels[1].legend(loc="lower right")
     return figure
 
 
@@ -105,33 +103,6 @@ def _layer_curves(history: list[dict[str, Any]]) -> Figure:
         figure.legend(zeros.lines, [name[-28:] for name in names], loc="outside right center", fontsize=9)
     else:
         figure.colorbar(depth, ax=zeros, label="layer, from the input").ax.set_ylim(1, len(names))
-    return figure
-
-
-def _confusion(classes: tuple[str, ...], truth: np.ndarray, predicted: np.ndarray) -> Figure:
-    if len(classes) > _MAX_SHOWN_CLASSES:
-        # Too many cells to label, and nearly all empty: each pair that occurs is a dot.
-        (across, down), times = np.unique([predicted, truth], axis=1, return_counts=True)
-        figure = Figure(figsize=(6, 6))
-        axes = figure.subplots()
-        axes.scatter(across, down, s=max(1, 300 / len(classes)) ** 2 * times / times.max(), marker="s", rasterized=True)
-        axes.set(xlabel="predicted class", ylabel="true class", xlim=(-1, len(classes)), ylim=(len(classes), -1))
-        return figure
-    counts = np.zeros((len(classes), len(classes)), int)
-    np.add.at(counts, (truth, predicted), 1)
-    side = 2 + 0.42 * len(classes)
-    figure = Figure(figsize=(side, side))
-    axes = figure.subplots()
-    shade = np.sqrt(counts / max(counts.max(), 1))  # so that rare mistakes show beside the diagonal
-    axes.imshow(shade, cmap="Blues", vmin=0, vmax=1)
-    for row, column in zip(*counts.nonzero(), strict=True):
-        colour = "white" if shade[row, column] > 0.6 else "black"
-        axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour, fontsize=9)
-    labels = [name if len(name) <= 20 else f"{name[:19]}…" for name in classes]
-    slanted = max(map(len, labels)) > 3
-    axes.set_xticks(range(len(labels)), labels, rotation=45 * slanted, ha="right" if slanted else "center")
-    axes.set_yticks(range(len(labels)), labels)
-    axes.set(xlabel="predicted", ylabel="true")
     return figure
 
 

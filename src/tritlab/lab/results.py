@@ -2,7 +2,8 @@
 
 import json
 import warnings
-from dataclasses import asdict, replace
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,6 @@ from torch import nn
 
 from tritlab import store
 from tritlab.bench.timing import latency
-from tritlab.data.split import Split
 from tritlab.ir import file
 from tritlab.ir.graph import Graph
 from tritlab.lab.checkpoint import Folds
@@ -20,6 +20,7 @@ from tritlab.lab.folder import RESULT_VERSION, RunFolder
 from tritlab.lab.models import as_tensor, quantised
 from tritlab.lab.problem import Problem
 from tritlab.lab.report import write_report
+from tritlab.lab.tasks.metrics import Metric
 from tritlab.lab.trainer import Trainer
 from tritlab.lower import compile
 from tritlab.runtime import Program, backends, graph_of, load
@@ -30,8 +31,8 @@ def compiled(model: nn.Module, problem: Problem) -> Graph:
     example = as_tensor(next(problem.train.read([np.arange(2)])))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "the program is not exact|annealing is unfinished")  # the result tells
-        graph = graph_of(compile(model, example, classes=problem.classes))
-    return replace(graph, preprocessing=problem.preprocessing)
+        graph = graph_of(compile(model, example))
+    return replace(graph, classes=tuple(problem.classes) or None, preprocessing=problem.preprocessing)
 
 
 def deliver(name: str, trainer: Trainer, folds: Folds, folder: RunFolder) -> dict[str, Any]:
@@ -39,15 +40,18 @@ def deliver(name: str, trainer: Trainer, folds: Folds, folder: RunFolder) -> dic
     recipe, problem, model = trainer.recipe, trainer.problem, trainer.finish().cpu()
     float_bytes = 4 * sum(parameter.numel() for parameter in model.parameters())
     if recipe.is_float:
-        store.write_atomic(folder.weights, _float_weights(model))
+        store.write_atomic(folder.weights, _float_weights(model, problem))
         model = quantised(model, recipe, problem)
     graph = compiled(model, problem)
     store.write_atomic(folder.model, file.dumps(graph))
     program = load(folder.model)
-    predicted, mismatches = _score(model, program, problem.test, recipe.batch_size)
+    task, metric = problem.task, problem.task.metric
+    marks, mismatches = _marks(model, program, problem, recipe.batch_size)
     result = {
         "version": RESULT_VERSION,
-        "test_accuracy": float((predicted == problem.test.y).mean()),
+        "task": task.name,
+        f"test_{metric.key}": task.score(marks),
+        **{f"test_{key}": value for key, value in task.details(marks).items()},
         "label_column": problem.preprocessing.label,
         "test_inputs": len(problem.test),
         "mismatches": mismatches,
@@ -56,38 +60,41 @@ def deliver(name: str, trainer: Trainer, folds: Folds, folder: RunFolder) -> dic
         "float_bytes": float_bytes,
         "latency_seconds": latency(program, next(problem.test.read([np.arange(1)]))),
         "backend": backends()[-1],
-        "validation_accuracy": trainer.history[trainer.kept_epoch].validation_accuracy,
+        f"validation_{metric.key}": trainer.history[trainer.kept_epoch].validation_accuracy,
         "kept_epoch": trainer.kept_epoch + 1,
-        "cross_validation": _summary(folds) if folds else None,
+        "cross_validation": _summary(folds, metric) if folds else None,
         "device": trainer.team.device.type,
         "processes": trainer.team.size,
-        "history": [asdict(epoch) for epoch in trainer.history],
+        "history": [epoch.as_record(metric) for epoch in trainer.history],
     }
+    sections = partial(task.sections, problem.test, marks, program.run)
     with store.together():
-        write_report(folder.report, name, recipe, result, graph, problem.test.y, predicted)
+        write_report(folder.report, name, recipe, result, graph, metric, sections)
         store.write_atomic(folder.result, json.dumps(result, indent=2).encode())
     return result
 
 
-def _float_weights(model: nn.Module) -> bytes:
+def _float_weights(model: nn.Module, problem: Problem) -> bytes:
     """Return the network's own `state_dict`, as `network.weights` takes it."""
-    state = {key: tensor for key, tensor in model.state_dict().items() if not key.startswith("normalize.")}
+    around = {"normalize", *problem.task.front(), *problem.task.back(problem.train.x.shape[1:])}
+    state = {key: tensor for key, tensor in model.state_dict().items() if key.partition(".")[0] not in around}
     arrays = {key.removeprefix("network."): tensor.contiguous().numpy().copy() for key, tensor in state.items()}
     return store.as_state_dict(safetensors.numpy.save(arrays))
 
 
 @torch.no_grad()
-def _score(model: nn.Module, program: Program, test: Split, batch_size: int) -> tuple[np.ndarray, int]:
-    """Return the program's classes, and on how many inputs its scores are not the model's."""
-    predicted, mismatches = [], 0
-    for x in test.read(test.in_order(batch_size)):
-        scores = program.run(x)
-        mismatches += int((scores.view(np.uint32) != model(as_tensor(x)).numpy().view(np.uint32)).any(axis=1).sum())
-        predicted.append(scores.argmax(1))
-    return np.concatenate(predicted), mismatches
+def _marks(model: nn.Module, program: Program, problem: Problem, batch_size: int) -> tuple[np.ndarray, int]:
+    """Return the program's marks on the test part, and on how many inputs its outputs are not the model's."""
+    marks, mismatches, batches = [], 0, problem.test.in_order(batch_size)
+    for rows, x in zip(batches, problem.test.read(batches), strict=True):
+        outputs = program.run(x)
+        differs = outputs.view(np.uint32) != model(as_tensor(x)).numpy().view(np.uint32)
+        mismatches += int(differs.reshape(len(x), -1).any(axis=1).sum())
+        marks.append(problem.task.marks(outputs, problem.test.y[rows]))
+    return np.concatenate(marks), mismatches
 
 
-def _summary(folds: Folds) -> dict[str, Any]:
-    right, sizes = np.array(folds).T
-    accuracies = right / sizes
-    return {"accuracy": right.sum() / sizes.sum(), "spread": accuracies.std(ddof=1), "folds": accuracies.tolist()}
+def _summary(folds: Folds, metric: Metric) -> dict[str, Any]:
+    totals, sizes = np.array(folds).T
+    scores = totals / sizes
+    return {metric.key: totals.sum() / sizes.sum(), "spread": scores.std(ddof=1), "folds": scores.tolist()}

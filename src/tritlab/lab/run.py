@@ -34,7 +34,7 @@ class Reader:
         self._seen: list[tuple[object, int, Identity]] = []
 
     def read(self, recipe: Recipe, rules: int) -> tuple[Problem, Identity]:
-        settings = recipe.data, recipe.augment, recipe.keep, recipe.network.weights
+        settings = recipe.task, recipe.data, recipe.augment, recipe.keep, recipe.network.weights
         if self._last is None or self._last[0] != (settings, rules):
             self._last = None  # so that two sets are never held at once
             problem = load_problem(recipe, self._workers, rules)
@@ -96,7 +96,7 @@ def prepare(
     is_whole = team.leader_finds(lambda: folder.is_whole(recipe))
     if is_whole and team.leader_finds(partial(_has_lost_its_data, saved, recipe)):
         return None
-    folds = [(right, size) for right, size in saved.body["folds"]] if saved else []
+    folds = [(total, size) for total, size in saved.body["folds"]] if saved else []
     is_saved = saved is not None and Recipe.model_validate(saved.body["recipe"]).model_dump() == recipe.model_dump()
     rules = saved.body.get("rules", 1) if saved else RULES
     run = Run(recipe, folder, team, *reader.read(recipe, rules), folds, is_saved)
@@ -149,7 +149,9 @@ def train(
     while len(run.folds) < run.fold_count:
         _fit(run, trainer, on_progress)
         trainer.finish()
-        run.folds.append((trainer.count_right(Feed(trainer.problem.test, team.device)), len(trainer.problem.test)))
+        held = trainer.problem.test
+        total = trainer.score(Feed(held, team.device)) * len(held)
+        run.folds.append((round(total) if held.holds_classes else total, len(held)))
         trainer = run.next_trainer()
     _fit(run, trainer, on_progress)
     return results.deliver(name, trainer, run.folds, folder) if team.leads else None
@@ -167,7 +169,7 @@ def _write_recipe(folder: RunFolder, recipe: Recipe) -> None:
 
 
 def _fit(run: Run, trainer: Trainer, on_progress: OnProgress) -> None:
-    done, count = len(run.folds), run.fold_count
+    done, count, metric = len(run.folds), run.fold_count, run.problem.task.metric
     trainer.on_compressing = on_progress
 
     def show(step: int) -> None:
@@ -176,10 +178,12 @@ def _fit(run: Run, trainer: Trainer, on_progress: OnProgress) -> None:
         if trainer.history:
             last = trainer.history[-1]
             status += f", loss {last.loss:.3f}"
-            status += "" if last.validation_accuracy is None else f", validation {last.validation_accuracy:.1%}"
+            if last.validation_accuracy is not None:
+                status += f", validation {metric.shown(last.validation_accuracy)}"
         on_progress(done * trainer.steps + step, (count + 1) * trainer.steps, status)
 
-    with board.logging_to(run.folder.logs if done == count and run.team.leads else None, trainer.history) as log:
+    logs = run.folder.logs if done == count and run.team.leads else None
+    with board.logging_to(logs, trainer.history, metric) as log:
         while len(trainer.history) < trainer.recipe.epochs:
             trainer.train_epoch(show if run.team.leads else lambda _: None)
             run.save(trainer)

@@ -3,9 +3,10 @@
 from typing import Annotated, Any, Literal
 
 import tomli_w
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from tritlab.data.references import is_pretrained, is_reference
+from tritlab.ir.preprocessing import SAMPLE_RATES
 
 Count = Annotated[int, Field(ge=1)]
 Rate = Annotated[float, Field(gt=0)]
@@ -16,6 +17,12 @@ Levels = Literal[
     "auto", "binary", "ternary", "quinary", "nonary", "int2", "int3", "int4", "int5", "int6", "int7", "int8", "float"
 ]
 NoiseName = Literal["uniform", "triangular", "gaussian", "logistic"]
+
+
+def _as_names(value: Any) -> Any:
+    """Let one name stand for a list, and a mask's value be written as a number."""
+    items = value if isinstance(value, list) else [value]
+    return [str(item) if type(item) is int else item for item in items]
 
 
 class _Section(BaseModel):
@@ -34,12 +41,14 @@ class Data(_Section):
     channels: Literal[1, 3] = 3
     crop: Share | None = None
     label: str | None = None
-    ignore: list[str] = []
+    ignore: Annotated[list[str], BeforeValidator(_as_names)] = []
     separator: str | None = None
     decimal: str | None = None
     encoding: str | None = None
     sheet: str | None = None
     header_row: Count | None = None
+    rate: Annotated[int, Field(ge=SAMPLE_RATES[0], le=SAMPLE_RATES[-1])] = 8000
+    seconds: Annotated[float, Field(ge=0.1, le=60)] | None = None
 
 
 class Augment(_Section):
@@ -53,6 +62,7 @@ class Augment(_Section):
     contrast: Fraction = 0.0
     saturation: Fraction = 0.0
     lighting: Amount = 0.0
+    noise: Amount = 0.0
 
 
 class Network(_Section):
@@ -103,6 +113,7 @@ class Anneal(_Section):
 
 class Recipe(_Section):
     version: Literal[1] = 1
+    task: Literal["classify", "regress", "segment", "detect", "keywords"] = "classify"
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     epochs: Count = 10
     batch_size: Annotated[int, Field(ge=2)] = 128

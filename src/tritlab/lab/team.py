@@ -66,6 +66,13 @@ class Team:
             distributed.all_reduce(values)
         return values.tolist()
 
+    def summed(self, values: np.ndarray) -> np.ndarray:
+        """Return an array summed over the processes."""
+        if self.size == 1:
+            return values
+        distributed.all_reduce(total := torch.tensor(values, device=self.device))
+        return total.cpu().numpy()
+
     def wrap(self, model: nn.Module, may_skip_layers: bool) -> nn.Module:
         """Return the model that averages its gradients over the processes."""
         if self.size == 1:

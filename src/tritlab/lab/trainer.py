@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from tritlab.lab import models, objective
 from tritlab.lab.feed import Feed, TrainingFeed
 from tritlab.lab.problem import Problem
 from tritlab.lab.settings import Recipe
+from tritlab.lab.tasks.metrics import Metric
 from tritlab.lab.team import Team
 from tritlab.progress import OnProgress
 from tritlab.quant import attach
@@ -31,11 +33,15 @@ class Epoch:
     """What one epoch reached. Training figures are the noisy network's, and validation the hard one's."""
 
     loss: float
-    train_accuracy: float
-    validation_accuracy: float | None
+    train_accuracy: float | None  # of a classifier
+    validation_accuracy: float | None  # the task's metric, under the name that checkpoints have for it
     #: For each quantised layer, the forward noise's deviation in level spacings, and the share of zero weights.
     noise: dict[str, float] = field(default_factory=dict)
     zeros: dict[str, float] = field(default_factory=dict)
+
+    def as_record(self, metric: Metric) -> dict[str, Any]:
+        """Return the figures under the names that a result gives them."""
+        return {key.replace("accuracy", metric.key): value for key, value in asdict(self).items()}
 
 
 class Trainer:
@@ -57,8 +63,13 @@ class Trainer:
         self.steps = self.steps_per_epoch * recipe.epochs
         self._train = TrainingFeed(problem, recipe.augment, team.device)
         self._validation = Feed(problem.validation, team.device)
-        model = models.float_model(recipe, problem, team.device.type)
-        self._begin_stage(model.to(team.device), range(recipe.float_epochs))
+        self._begin_stage(self._float_model().to(team.device), range(recipe.float_epochs))
+
+    def _float_model(self) -> nn.Module:
+        return models.float_model(self.recipe, self.problem, self.team.device.type)
+
+    def _loss(self, outputs: Tensor, targets: Tensor, taught: Tensor | None, progress: float) -> Tensor:
+        return objective.loss_of(self.problem.task, outputs, targets, taught, self.recipe)
 
     def quantise(self, on_progress: OnProgress | None = None) -> None:
         """Leave the float stage. What it has learned, or was given, is the teacher.
@@ -101,7 +112,7 @@ class Trainer:
                 self._checked(totals)
             on_step(step + 1)
         loss, accuracy = (total / len(batches) / team.size for total in self._checked(totals))
-        self._end_epoch(loss, accuracy, batches)
+        self._end_epoch(loss, accuracy if self.problem.train.holds_classes else None, batches)
 
     @property
     def kept_epoch(self) -> int:
@@ -122,15 +133,20 @@ class Trainer:
         return self.model.eval()
 
     @torch.no_grad()
-    def count_right(self, feed: Feed) -> int:
-        """Return how many of a part's inputs the model gets right in eval mode."""
-        right = torch.zeros(1, dtype=torch.int64, device=self.team.device)
+    def score(self, feed: Feed) -> float:
+        """Return the task's metric on a part, for the model in eval mode."""
+        task, split, team = self.problem.task, feed.split, self.team
+        batches = split.in_order(self._batch_size // team.size)
+        own = batches[team.rank :: team.size]
+        marks = []
         with evaluating(self.model):
-            for x, labels in feed.batches(
-                feed.split.in_order(self._batch_size // self.team.size)[self.team.rank :: self.team.size]
-            ):
-                right += (self.model(x).argmax(1) == labels).sum()
-        return int(self.team.total(right)[0])
+            # A process that has no batch of its own still needs the width of a mark.
+            for rows, (x, _) in zip(own or batches[:1], feed.batches(own or batches[:1]), strict=True):
+                marks.append(task.marks(self.model(x).cpu().numpy(), split.y[rows]))
+        joined = np.zeros((len(split), marks[0].shape[1]), np.float32)
+        if own:
+            joined[np.concatenate(own)] = np.concatenate(marks)
+        return task.score(team.summed(joined))
 
     def _begin_stage(self, model: nn.Module, epochs: range) -> None:
         self.model = model
@@ -145,15 +161,15 @@ class Trainer:
         recipe = self.recipe
         # Decoded images lie channels last, and the maps would follow. `contiguous` would leave those of one channel so.
         x = x.flatten().view(x.shape) if self._is_planar else x
+        progress = self._stage.index(step) / len(self._stage)
         self.optimizer.zero_grad()
         with objective.perturbed(self.model, recipe.parameter_noise):
             with torch.autocast(x.device.type, getattr(torch, recipe.precision), recipe.precision != "float32"):
                 with torch.no_grad():
                     taught = None if self.teacher is None else self.teacher(x).float()
                 scores = self._runner(x)
-            loss = objective.loss_of(scores.float(), labels, taught, recipe)
+            loss = self._loss(scores.float(), labels, taught, progress)
             self.scaler.scale(loss).backward()
-        progress = self._stage.index(step) / len(self._stage)
         objective.prepare_step(self.optimizer, objective.rate_factor(progress, recipe), recipe)
         self.scaler.step(self.optimizer)
         self.scaler.update()
@@ -161,7 +177,8 @@ class Trainer:
         if self._stage.stop == self.steps and (count := step + 1 - (self.steps - averaged)) > 0:
             for name, parameter in self.model.named_parameters():
                 self.average[name] = self.average.get(name, parameter.detach()).lerp(parameter.detach(), 1 / count)
-        return torch.stack([loss.detach(), (scores.argmax(1) == labels).float().mean()])
+        is_right = scores.argmax(1) == labels if self.problem.train.holds_classes else loss.new_zeros(())
+        return torch.stack([loss.detach(), is_right.float().mean()])
 
     def _checked(self, totals: Tensor) -> list[float]:
         values = self.team.total(totals)
@@ -176,20 +193,25 @@ class Trainer:
         )
 
     @torch.no_grad()
-    def _end_epoch(self, loss: float, accuracy: float, batches: list[np.ndarray]) -> None:
+    def _end_epoch(self, loss: float, accuracy: float | None, batches: list[np.ndarray]) -> None:
         recipe, validation, done = self.recipe, self._validation, len(self.history) + 1
         if done == recipe.epochs:
             self.model.load_state_dict(self.average, strict=False)
         if recipe.norm_batches and (len(validation.split) or done in (recipe.float_epochs, recipe.epochs)):
-            reestimate(self.model, (x for x, _ in self._train.batches(batches[: recipe.norm_batches])))
+            # The weights suit the statistics of augmented inputs. A classifier hardly feels the difference.
+            some = batches[: recipe.norm_batches]
+            fed = self._train.batches(some) if recipe.task == "classify" else self._train.augmented(some, done)
+            reestimate(self.model, (x for x, _ in fed))
         # The last step's harm shows in no loss, and a checkpoint with it would replace the last good one.
         broken = [~parameter.isfinite().all() for parameter in self.model.parameters()]
         broken += [buffer.isnan().any() for buffer in self.model.buffers()]  # an infinite one may be a bound
         if self.team.total(torch.stack(broken).sum()[None])[0]:
             raise self._diverged("the weights are NaN or infinite")
         self.team.settle(self.model)
-        share_right = self.count_right(validation) / len(validation.split) if len(validation.split) else None
-        self.history.append(Epoch(loss, accuracy, share_right, *_layer_states(self.model)))
+        score = self.score(validation) if len(validation.split) else None
+        if score is not None and not math.isfinite(score):
+            raise self._diverged(f"the validation {self.problem.task.metric.title} is {score}")
+        self.history.append(Epoch(loss, accuracy, score, *_layer_states(self.model)))
         if recipe.keep == "best" and self.kept_epoch == done - 1:
             self.best = {key: tensor.clone() for key, tensor in self.model.state_dict().items()}
 

@@ -2,11 +2,13 @@
 
 from tritlab.nets.attention import vit
 from tritlab.nets.binary import bi_real, group_net
+from tritlab.nets.dense import unet
 from tritlab.nets.gated import efficientnet_b0, mobilenet_v3_small
 from tritlab.nets.mobile import mobilenet_v2
 from tritlab.nets.normalize import Normalize
 from tritlab.nets.residual import resnet18, resnet50
-from tritlab.nets.stacks import alexnet, cnn, mlp, vgg
+from tritlab.nets.sound import temporal
+from tritlab.nets.stacks import alexnet, cnn, mlp, stack, vgg
 
 __all__ = [
     "Normalize",
@@ -20,6 +22,9 @@ __all__ = [
     "mobilenet_v3_small",
     "resnet18",
     "resnet50",
+    "stack",
+    "temporal",
+    "unet",
     "vgg",
     "vit",
 ]

@@ -24,3 +24,10 @@ class Normalize(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         by_channel = (-1,) + (1,) * (x.dim() - 2)
         return (x - self.mean.view(by_channel)) / self.std.view(by_channel)
+
+
+class Rescale(Normalize):
+    """y = x * std + mean, so that a program gives numbers in the user's units."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.float() * self.std + self.mean

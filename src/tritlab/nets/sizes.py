@@ -13,3 +13,12 @@ def check_sizes(input_shape: Sequence[int], *counts: int, images: bool = True, d
         raise InputError(f"this network takes images, as (channels, height, width), not {tuple(input_shape)}.")
     if not 0 <= dropout < 1:
         raise InputError(f"dropout must be from 0 to below 1, not {dropout}.")
+
+
+def check_widths(widths: Sequence[int], required: Sequence[bool]) -> None:
+    """Refuse a list of another length, and a width of 0 for a layer that cannot be left out."""
+    if len(widths) != len(required) or not all(type(width) is int for width in widths):
+        raise InputError(f"widths must be {len(required)} whole numbers, not {widths!r}.")
+    for place, (width, is_required) in enumerate(zip(widths, required, strict=True)):
+        if width < is_required:
+            raise InputError(f"entry {place + 1} of widths must be {int(is_required)} or more, not {width}.")

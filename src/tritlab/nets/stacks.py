@@ -8,10 +8,12 @@ from typing import NamedTuple
 from torch import nn
 
 from tritlab.errors import InputError, unknown
-from tritlab.nets.sizes import check_sizes
+from tritlab.nets.parts import normed_conv
+from tritlab.nets.sizes import check_sizes, check_widths
 
 # After Hardtanh `quantize` picks signed levels, as in the thesis; after ReLU, unsigned ones.
 _ACTIVATIONS = {"hardtanh": nn.Hardtanh, "relu": nn.ReLU}
+_STAGE, _LAST_SIDE = 3, 3  # of `stack`: the convolutions between two pools, and the pixels that it stops at
 
 
 class _Block(NamedTuple):
@@ -80,6 +82,63 @@ def mlp(
     if depth < 0:
         raise InputError(f"depth must be zero or more, not {depth}.")
     return _stack(input_shape, [], [width] * depth, classes, activation, dropout)
+
+
+def stack(
+    width: int = 32,
+    *,
+    widths: Sequence[int] | None = None,
+    classes: int = 10,
+    input_shape: Sequence[int] = (1, 28, 28),
+    activation: str = "relu",
+    dropout: float = 0.0,
+) -> nn.Sequential:
+    """Return a plain network in which each layer has its own width, as `tritlab search` finds them.
+
+    An image passes through stages of three convolutions, until a side has 3 pixels or fewer. The first of each ends in
+    a max-pool. An average and a dense layer follow. Any other input passes through three dense layers. `widths` gives
+    the channels of all of these in place of `width`. One may be 0, for no layer, unless it is the first of a stage or
+    of the network.
+    """
+    if activation not in _ACTIVATIONS:
+        raise unknown("activation", activation, _ACTIVATIONS)
+    check_sizes(input_shape, width, classes, images=False, dropout=dropout)
+    usual, convolutions = stack_widths(width, input_shape=input_shape), _STAGE * _stages(input_shape)
+    widths = usual if widths is None else widths
+    check_widths(widths, [place % _STAGE == 0 and place < max(convolutions, 1) for place in range(len(usual))])
+    parts: OrderedDict[str, nn.Module] = OrderedDict()
+    channels = input_shape[0] if convolutions else math.prod(input_shape)
+    for number, outputs in enumerate(widths[:convolutions], start=1):
+        if outputs:
+            layer, norm = normed_conv(channels, outputs, 3)
+            pools = [nn.MaxPool2d(2)] if number % _STAGE == 1 else []
+            parts[f"conv{number}"] = nn.Sequential(layer, *pools, norm, _ACTIVATIONS[activation]())
+            channels = outputs
+    if convolutions:
+        parts["average"] = nn.AdaptiveAvgPool2d(1)
+    parts["flatten"] = nn.Flatten()
+    for number, units in enumerate(widths[convolutions:], start=1):
+        if units:
+            layers = nn.Linear(channels, units, bias=False), nn.BatchNorm1d(units), _ACTIVATIONS[activation]()
+            parts[f"dense{number}"] = nn.Sequential(*layers, nn.Dropout(dropout))
+            channels = units
+    parts["head"] = nn.Sequential(nn.Linear(channels, classes, bias=False), nn.BatchNorm1d(classes))
+    return nn.Sequential(parts)
+
+
+def stack_widths(width: int, *, input_shape: Sequence[int]) -> list[int]:
+    widths = []
+    for stage in range(stages := _stages(input_shape)):
+        channels, more = (width * min(2**each, 4) for each in (stage, stage + 1))
+        widths += [channels, more if stage < stages - 1 else 0, 0]
+    return [*widths, 0] if stages else [width, width, 0]
+
+
+def _stages(input_shape: Sequence[int]) -> int:
+    side, count = min(input_shape[1:]) if len(input_shape) == 3 else 0, 0
+    while side > _LAST_SIDE:
+        side, count = side // 2, count + 1
+    return count
 
 
 def _stack(

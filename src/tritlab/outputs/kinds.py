@@ -42,6 +42,11 @@ def _is_onnx(path: Path) -> bool:
         return file.read(11)[2:] == b"\x12\x07tritlab"
 
 
+def _is_mask(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b"tEXt" + "\0".join(plots.MASK_MARK).encode() in file.read(2048)
+
+
 def _is_state(path: Path) -> bool:
     """The first release wrote these without metadata."""
     header = store.raw_header(path)
@@ -84,6 +89,7 @@ FLOAT_WEIGHTS = Kind("state_dict", _is_state)
 PRUNED_WEIGHTS = Kind("pruned state_dict", _is_pruned_state)
 ONNX = Kind("export", _is_onnx)
 PAGE = Kind("report", _is_page)
+MASK = Kind("predicted mask", _is_mask)
 PLOT = Kind("plot of tritlab's", plots.is_ours, plots.format_of)
 DEVICE = _toml("calibration", "name", "megahertz", "vector_bytes", "memory", "cycles", "kernels", "sources")
 RECIPE = _toml("run's recipe", "data", "augment", "network", "quantize", "anneal")

@@ -7,6 +7,8 @@ from tritlab.errors import InputError
 
 _MARK = "Made with tritlab"
 _MARK_KEYS = {"png": "Software", "svg": "Creator", "pdf": "Creator"}
+#: The key and the text in a predicted mask's PNG file.
+MASK_MARK = "Software", "A mask predicted by tritlab"
 _MAX_BYTES = 2**26
 
 #: The first release left Matplotlib's own mark. Its plots have these sizes in inches, and a PNG 110 dots to each.

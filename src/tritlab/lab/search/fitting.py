@@ -1,0 +1,99 @@
+"""From budgets to a place to start, and from beliefs to a design whose real program keeps the budgets."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tritlab.analysis.units import si
+from tritlab.errors import InputError
+from tritlab.lab.search.choices import LADDER, Choices, rungs_around
+from tritlab.lab.search.prices import WORK, Prices
+from tritlab.lab.search.space import ACTIVATIONS, Design, Space
+
+_TRIES = 8  # programs that are compiled for one fit
+_TIGHTENING = 0.98  # of a limit, each time that a program breaks it
+_MARGIN, _CLOCK_MARGIN = 0.01, 0.05  # for what training changes, and for a measured time, which differs from run to run
+
+
+def least(space: Space, prices: Prices) -> Design:
+    """Return a design that keeps the budgets with as little as a search may choose, or refuse them."""
+    widths = [0 if entry in space.blocks else min(LADDER[0], width) for entry, width in enumerate(space.usual)]
+    found = []
+    for activations in ACTIVATIONS:  # many levels take more time, but fewer thresholds and less code
+        design = space.uniform(widths, activations)
+        amounts = prices.of_program(design, measured=True)
+        shares = np.where(np.array(prices.kinds) == WORK, 0, amounts / prices.limits)
+        if shares.max() <= 1:
+            return design
+        found.append((shares.max(), amounts.tolist()))
+    needs = [
+        f"{si(amount, 's')} for one input"
+        if kind == "latency"
+        else f"{amount:,.0f} bytes of {kind.replace('ram', 'RAM')}"
+        for kind, amount in zip(prices.kinds, min(found)[1], strict=True)
+        if kind != WORK
+    ]
+    raise InputError(f"no network of this search keeps the budget. The least that would do is {' and '.join(needs)}.")
+
+
+def first_rungs(space: Space, prices: Prices, smallest: Design) -> list[list[int]]:
+    """Return each layer's widths, around those of the widest network of the usual proportions that fits."""
+    room = prices.room(prices.limits, smallest, smallest)
+    for scale in 2 ** np.arange(1, -10, -0.25):
+        rungs = [rungs_around(scale * width) for width in space.usual]
+        widths = [
+            min(own, key=lambda w: abs(np.log(w / (scale * width))))
+            for own, width in zip(rungs, space.usual, strict=True)
+        ]
+        if any((prices.of_design(space.uniform(widths, each)) <= room).all() for each in ACTIVATIONS):
+            break
+    return rungs
+
+
+def fit(choices: Choices, prices: Prices, logits: Sequence[np.ndarray], smallest: Design) -> Design:
+    """Return the likeliest design, made smaller until its program keeps the budgets, or larger while it does."""
+    options = [int(each.argmax()) for each in logits]
+    is_clocked = (np.array(prices.kinds) == "latency") & prices.on_host
+    limits = prices.limits * (1 - np.where(is_clocked, _CLOCK_MARGIN, _MARGIN))
+    design, fitting, tightening = choices.design(options), {smallest: 0.0}, np.ones_like(limits)
+    for _ in range(_TRIES):
+        room = prices.room(limits * tightening, smallest, design, measured=True)
+        design = choices.design(_within(room, options, logits, choices, prices))
+        if design in fitting:
+            break
+        shares = prices.of_program(design, measured=True) / limits
+        is_over = (shares > 1) & (np.array(prices.kinds) != WORK)
+        tightening *= np.where(is_over, _TIGHTENING, 1)
+        if not is_over.any():
+            fitting[design] = float(np.log(shares).sum() - np.log(prices.of_program(smallest) / limits).sum())
+    return max(fitting, key=fitting.__getitem__)
+
+
+def _within(
+    room: np.ndarray,
+    options: list[int],
+    logits: Sequence[np.ndarray],
+    choices: Choices,
+    prices: Prices,
+) -> list[int]:
+    def excess(taken: list[int]) -> float:
+        return float(((prices.of_design(choices.design(taken)) - room) / room).clip(min=0).sum())
+
+    def moves(taken: list[int]) -> Iterator[tuple[float, int, list[int]]]:
+        """Yield the designs that differ in one decision: by how much they are less likely, and how many options on."""
+        price = prices.of_design(choices.design(taken))
+        for at, own in enumerate(logits):
+            for option in range(len(own)):
+                changed = [*taken[:at], option, *taken[at + 1 :]]
+                if (prices.of_design(choices.design(changed)) != price).any():
+                    yield own[taken[at]] - own[option], option - taken[at], changed
+
+    while (before := excess(options)) > 0:
+        helpful = [(loss / gain, moved) for loss, _, moved in moves(options) if (gain := before - excess(moved)) > 0]
+        if not helpful:
+            return options
+        options = min(helpful)[1]
+    # Options are in the order of their capacity, and room that is left over does the user no good.
+    while larger := [(loss, moved) for loss, step, moved in moves(options) if step == 1 and not excess(moved)]:
+        options = min(larger)[1]
+    return options
