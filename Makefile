@@ -9,7 +9,7 @@ FUZZ_SECONDS ?= 60
 CORE_FILES := $(shell find csrc -name '*.[ch]' -not -path 'csrc/device/*' -not -path 'csrc/web/*' -not -path 'csrc/kernels/wasm/*')
 C_FILES := $(shell find csrc tests examples benchmarks -name '*.[ch]' -o -name '*.cpp')
 
-.PHONY: demo test test-native test-web test-windows test-install test-hub test-peers test-llama-cpp test-docs sweep fuzz lint lint-workflows format setup
+.PHONY: demo test test-native test-web test-windows test-install test-hub test-gpu test-peers test-llama-cpp test-docs sweep fuzz lint lint-workflows format setup
 
 demo: .venv/built
 	$(BIN)/tritlab train digits
@@ -37,6 +37,10 @@ test-install: setup
 test-hub: .venv-hub/built
 	OMP_NUM_THREADS=1 $(HUB)/pytest --numprocesses 2 -m hub tests/lower/test_model_zoo.py tests/lower/test_pretrained.py \
 		tests/compression/test_hub.py
+
+# Training on a CUDA device. Without one it skips, and says why.
+test-gpu: setup
+	$(BIN)/pytest -m gpu tests/gpu
 
 # hls4ml's C simulation, and training under accelerate and Lightning. It needs g++, and .ci/run leaves it out.
 test-peers: setup .venv/peers

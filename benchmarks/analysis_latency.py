@@ -14,13 +14,14 @@ from tritlab.bench.samples import sample_input
 from tritlab.bench.timing import interleave
 from tritlab.cli.output import duration, print_table
 
-from .analysis_networks import LARGE, SMALL, programs
+from .analysis_networks import LARGE, SMALL, programs, real_programs
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--programs", type=Path, default=Path("runs/analysis"), help="where to keep the programs")
-    named = dict(programs(SMALL + LARGE, parser.parse_args().programs))
+    folder = parser.parse_args().programs
+    named = dict(programs(SMALL + LARGE, folder)) | dict(real_programs(folder))
 
     start = time.perf_counter()
     device = host.recalibrate()

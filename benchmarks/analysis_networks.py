@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import tritlab
+from tritlab.bench import subjects
 
 
 class Case(NamedTuple):
@@ -45,6 +46,18 @@ LARGE = [
     Case("mobilenet_v2", 32, (3, 160, 160), "int4"),
     Case("group_net", 32, (3, 32, 32), "binary"),
 ]
+
+#: Those of `tritlab bench`, with their activations.
+REAL = [(name, "ternary") for name, subject in subjects.SUBJECTS.items() if subject.activations == "ternary"]
+REAL += [("resnet18", "int4"), ("resnet18", "int8"), ("mobilenet_v2", "int8")]
+
+
+def real_programs(folder: Path) -> Iterator[tuple[str, tritlab.Program]]:
+    """Yield the programs of `REAL`, as `programs` does."""
+    for name, activations in REAL:
+        if not (path := folder / f"{name}-{activations}.trit").exists():
+            subjects.build(name, activations=activations).save(path)
+        yield f"{name}, {activations} activations", tritlab.load(path)
 
 
 def programs(cases: list[Case], folder: Path) -> Iterator[tuple[str, tritlab.Program]]:

@@ -54,7 +54,7 @@ def test_every_link_and_path_leads_somewhere(page):
 def shortened(words):
     """Return a command with little work to do, on the CPU."""
     words = [{"cuda": "cpu", "compile=true": "compile=false"}.get(word, word) for word in words]
-    if words[0] in ("train", "compare"):
+    if words[0] in ("train", "compare", "search"):
         if "--data" not in words and re.search("mnist|cifar", words[1]):
             words += ["--data", "colour.npz" if "cifar" in words[1] else "grey.npz"]
         words += ["--set", "epochs=1", "--set", "network.width=4", "--set", "data.size=32"]

@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 
 import tritlab
+from support import scenes
 from tritlab.bags.example import synthetic_films
 from tritlab.laps.example import synthetic_laps
 
@@ -49,6 +50,7 @@ def write_all(folder):
     dense = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(784, 10))
     for name, network in ("net", dense), ("resnet18", tritlab.nets.resnet18(4)):
         safetensors.torch.save_file(network.state_dict(), folder / f"{name}.safetensors")
+    _write_tasks(folder)
     _write_bags(folder)
     _write_laps(folder)
     _write_language_model(folder)
@@ -61,6 +63,14 @@ def _write_language_model(folder):
     tokenizer.save_pretrained(folder / "my-tokenizer")
     model = language.unpacked(**language.IN_BLOCKS)
     language.save_gguf(folder / "bitnet.gguf", model, keys=language.tokenizer_keys(tokenizer))
+
+
+def _write_tasks(folder):
+    pd.DataFrame({"size": range(40), "price": np.arange(40) ** 2}).to_csv(folder / "prices.csv", index=False)
+    scenes.write_masks(folder / "streets", range(10))
+    scenes.write_boxes(folder / "cells", range(10), "voc")
+    scenes.write_sounds(folder / "words", 6)
+    shutil.copy(folder / "words" / "low" / "0.wav", folder / "word.wav")
 
 
 def _write_bags(folder):

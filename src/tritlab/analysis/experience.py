@@ -54,6 +54,8 @@ class Experience:
             if (count := len(graph_of(subject.program).inputs)) > 1:
                 raise InputError(f"data can score a program of one input, and this one has {count}.")
             self._how = graph_of(subject.program).preprocessing or self._how
+            if self._how.task != "classify":
+                raise InputError(f"data scores only classifiers here. For the task {self._how.task}, use tritlab eval.")
         self._group, reading = group, reading or sets.Reading()
         if isinstance(group, str):
             self._group, column = _column_of(data, group, reading)

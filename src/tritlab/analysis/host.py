@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import statistics
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import date
@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 from tritlab import store
 from tritlab.analysis import device, kernels
 from tritlab.analysis.device import Device
-from tritlab.analysis.probes import between_layers, probes, streaming
+from tritlab.analysis.probes import between_layers, first_layers, probes, streaming
 from tritlab.analysis.units import parse_size
 from tritlab.bench import cpu
 from tritlab.bench.samples import sample_arrays, sample_input
@@ -32,6 +32,7 @@ CALL = "python"  # the entry among a device's kernels for what `Program.run` tak
 # Kernels are fitted on weights that a near cache holds. Farther memories are timed on weights of the second size.
 _NEAR_BYTES, _FAR_BYTES = 256 << 10, 4 << 20
 _ROUNDS, _MOST_MACS = 7, 60_000_000
+_SAMPLES_A_ROUND = 4  # that each kernel should have
 _PASSES, _RUNS = 5, 2
 _FAR_RUNS = 40  # a far cache takes about ten to settle
 _ASSUMED_CACHES = {"L1": 32 << 10, "L2": 1 << 20}
@@ -65,7 +66,7 @@ def recalibrate() -> Device:
 
 def calibrate(rounds: int, most_macs: int) -> Device:
     """Return this machine at a nominal 1000 MHz, so that a cycle is a nanosecond."""
-    programs = [Program(graph) for graph in (*probes(rounds, most_macs), *between_layers(rounds, most_macs // 600))]
+    programs = _programs(rounds, most_macs)
     # A busy moment of the machine spoils one pass over a probe, but hardly most.
     far, passes, streams = Program(streaming(_FAR_BYTES)), [], []
     for _ in range(_PASSES):
@@ -108,6 +109,22 @@ def calibrate(rounds: int, most_macs: int) -> Device:
         },
     }
     return Device(**facts)
+
+
+def _programs(rounds: int, most_macs: int) -> list[Program]:
+    """Return the probes. A kernel that few of them reach gets more, or its costs would be guesses."""
+
+    def reached(program: Program) -> set[str]:
+        return {call.kernel for call in kernels.on_vectors(program, kernels.VECTOR_BYTES)}
+
+    graphs = *probes(rounds, most_macs), *first_layers(rounds, most_macs), *between_layers(rounds, most_macs // 600)
+    programs = list(map(Program, graphs))
+    counts = Counter(kernel for program in programs for kernel in reached(program))
+    for program in map(Program, probes(2 * rounds, most_macs, seed=1)):
+        if any(counts[kernel] < _SAMPLES_A_ROUND * rounds for kernel in reached(program)):
+            programs.append(program)
+            counts.update(reached(program))
+    return programs
 
 
 def _cache_path() -> Path:

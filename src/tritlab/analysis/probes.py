@@ -44,6 +44,13 @@ def probes(rounds: int, most_macs: int, seed: int = 0) -> Iterator[Graph]:
         yield _Probe(random, "tokens", _TERNARY, _BYTE, most_macs // 3).graph
 
 
+def first_layers(rounds: int, most_macs: int, seed: int = 0) -> Iterator[Graph]:
+    """Yield narrow layers on whole images. They have kernels of their own, and more pixels than other probes."""
+    random = np.random.default_rng(seed)
+    for _ in range(4 * rounds):
+        yield _Probe(random, "image", _TERNARY, _BYTE, most_macs // 6).graph
+
+
 def between_layers(rounds: int, most_elements: int, seed: int = 0) -> Iterator[Graph]:
     """Yield each kind of step that is no layer, `rounds` times in two sizes. Beside a layer, its cost would be lost."""
     random = np.random.default_rng(seed)
@@ -99,6 +106,15 @@ class _Probe:
         if form == "tokens":  # a transformer's layer
             channels, outputs = 96 * self._count(2, 4), 32 * self._count(3, 8)
             return channels, outputs, max(2, math.isqrt(most_macs // (channels * outputs))), 1
+        if form == "image":
+            channels, outputs = int(self._random.choice([1, 3, 3])), 8 * self._count(1, 8)
+            size = int(self._random.choice([3, 3, 3, 5, 7]))
+            return (
+                channels,
+                outputs,
+                self._count(8, max(8, math.isqrt(most_macs // (channels * outputs * size**2)))),
+                size,
+            )
         while True:
             channels, outputs, side = self._count(8, 512), self._count(8, 512), self._count(4, 48)
             size = int(self._random.choice([1, 3, 3, 3, 5]))
@@ -138,7 +154,7 @@ class _Probe:
         thresholds = np.tile(np.arange(after.count - 1, dtype=np.int32), (outputs, 1)) if after else None
         if form == "dense":
             return ops.Dense(weights=weights, thresholds=thresholds, levels=after)
-        stride = 1 + self._chance(0.2)
+        stride = 1 + self._chance(0.5 if form == "image" else 0.2)
         window = Window((size, size), (stride, stride), padding=(size // 2,) * 4)
         return ops.Conv(weights=weights, thresholds=thresholds, levels=after, window=window, groups=groups)
 

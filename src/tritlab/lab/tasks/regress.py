@@ -77,14 +77,14 @@ class Regress(Task):
         truth, predicted = marks.T
         worst = np.argsort(-np.abs(predicted - truth), kind="stable")[:_SHOWN]
         rows = [(test.origin(row), self._shown(truth[row]), self._shown(predicted[row])) for row in worst]
-        note = f"The mean absolute error is {self._shown(self.details(marks)['mae'])}."
+        note = f"The mean absolute error is {self._shown(self.details(marks)['mae'], digits=3)}."
         return [
             Section("Predictions on the test set", pictures.agreement(truth, predicted, self.how.label), note),
             Section("The worst cases", table=[("input", "true", "predicted"), *rows]),
         ]
 
-    def _shown(self, value: float) -> str:
-        """Return a value as the table spelt it, with the digits that float32 holds."""
+    def _shown(self, value: float, digits: int = 7) -> str:
+        """Return a value with its unit. float32 holds seven digits."""
         unit = self.how.label_unit
-        digits = np.format_float_positional(value * 100 if unit == "%" else value, 7, fractional=False, trim="-")
-        return f"{digits}{unit}" if unit in ("", "%") else f"{digits} {unit}"
+        text = np.format_float_positional(value * 100 if unit == "%" else value, digits, fractional=False, trim="-")
+        return f"{text}{unit}" if unit in ("", "%") else f"{text} {unit}"

@@ -1,9 +1,10 @@
 """One class for each pixel."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -19,16 +20,26 @@ if TYPE_CHECKING:
     from tritlab.lab.settings import Recipe
 
 _SHOWN = 4
+_RARE = 0.002  # of the pixels. No class weighs more than one of this share
 
 
+@dataclass(frozen=True)
 class Segment(Task):
     """A mark counts, for each class, the pixels that truth and prediction share, and then those that either has."""
 
     name, metric, is_placed = "segment", metrics.MEAN_IOU, True
 
+    weights: tuple[float, ...] = ()  # of each class in the loss
+
     @classmethod
     def find(cls, source: str, reading: sets.Reading) -> sets.LabelledSet:
         return sets.with_test_part(masks.read_set(Path(source).expanduser(), reading), reading)
+
+    def fitted(self, train: Split) -> Self:
+        """The metric counts every class alike, so the loss weighs each by the inverse root of its share of pixels."""
+        counts = sum(np.bincount(mask.ravel(), minlength=IGNORED + 1) for mask in train.y)
+        shares = np.asarray(counts)[: len(self.classes)] / train.y.size
+        return replace(self, weights=tuple((shares + _RARE) ** -0.5))
 
     def back(self, input_shape: Sequence[int]) -> dict[str, "nn.Module"]:
         from tritlab.nets.dense import Enlarge
@@ -43,11 +54,11 @@ class Segment(Task):
     def loss(self, outputs: "Tensor", y: "Tensor", recipe: "Recipe") -> "Tensor":
         from torch.nn import functional
 
-        smoothing = recipe.label_smoothing
-        losses = functional.cross_entropy(
-            outputs, y.long(), ignore_index=IGNORED, reduction="none", label_smoothing=smoothing
-        )
-        return losses.sum() / (y != IGNORED).sum().clamp(min=1)
+        weights, is_counted = outputs.new_tensor(self.weights), y != IGNORED
+        classes = y.long().where(is_counted, 0)
+        losses = functional.cross_entropy(outputs, classes, reduction="none", label_smoothing=recipe.label_smoothing)
+        by_pixel = weights[classes] * is_counted
+        return (losses * by_pixel).sum() / by_pixel.sum().clamp(min=1)
 
     def marks(self, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
         count, rows = partial(np.bincount, minlength=len(self.classes)), []

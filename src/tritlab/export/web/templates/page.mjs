@@ -136,7 +136,7 @@ try {
   const [{ shape, type }, ...others] = model.inputs;
   const isPicture = !others.length && !model.lengths && type === "float32" && shape.length === 3 && [1, 3].includes(shape[0]);
   const [scores, ...rest] = model.outputs;
-  if (isPicture && !rest.length && scores.type === "float32" && scores.shape.slice(1).every((side) => side === 1)) {
+  if (isPicture && !model.preprocessing?.task && !rest.length && scores.type === "float32" && scores.shape.slice(1).every((side) => side === 1)) {
     start(model, shape);
   } else {
     const list = (ports) => ports.map((x) => `${x.name} (${x.type})`).join(", ");
