@@ -105,6 +105,7 @@ FILES = {"voc": "set/Annotations/001.xml", "yolo": "set/labels/001.txt", "coco":
         ("coco", "001.png", "gone.png", "boxes.json names the image gone.png"),
         ("coco", '"category_id": 7', '"category_id": 3', "annotation 1: no category has the id 3"),
         ("coco", '"image_id": 1', '"image_id": 9', "annotation 1: no image has the id 9"),
+        ("coco", '"red"', "null", "the category 7 has no name"),
         ("coco", '"bbox"', '"box"', "annotation 1 needs a bbox"),
         ("coco", '"file_name"', '"name"', "an entry lacks 'file_name'"),
     ],

@@ -1,6 +1,7 @@
 """Each task from a user's files to a program, and through `run`, `eval`, `compare` and the report."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -79,6 +80,8 @@ def test_a_segmenter_writes_masks_in_the_users_values_and_pixels(cli, train):
         scenes.write_masks(f"set/{part}", numbers, lambda mask, path: Image.fromarray(values[mask]).save(path))
     result = train("segment", "--data", "set", "--out", "run", "epochs=20", "batch_size=4", "data.size=48", *SMALL)
     assert (result["test_miou"] > 0.8, result["mismatches"], result["exact"]) == (True, 0, True)
+    levels = re.findall(r"<td>(\w+)</td><td>int\d</td>\s*<td class", Path("run/report.html").read_text())
+    assert levels == ["int8", *["ternary"] * (len(levels) - 2), "int8"]
     assert said(cli, "eval", "run/model.trit", "--data", "set")["miou"] == result["test_miou"]
 
     image, mask, _ = scenes.scene(41)

@@ -109,7 +109,7 @@ def read_coco(path: Path) -> tuple[dict[str, Labels], list[str]] | None:
     if not isinstance(table, dict) or not table.keys() >= {"images", "annotations", "categories"}:
         return None
     try:
-        names = {entry["id"]: composed(str(entry["name"])) for entry in table["categories"]}
+        names = {entry["id"]: _coco_name(path, entry) for entry in table["categories"]}
         by_id = {entry["id"]: _coco_image(path, entry) for entry in table["images"]}
         for image, box in _coco_boxes(path, table["annotations"], names):
             if image not in by_id:
@@ -120,6 +120,13 @@ def read_coco(path: Path) -> tuple[dict[str, Labels], list[str]] | None:
     except (TypeError, AttributeError) as error:
         raise FileError(f"{path} is not in COCO's format: {error}.") from error
     return dict(by_id.values()), list(names.values())
+
+
+def _coco_name(path: Path, category: dict[str, Any]) -> str:
+    name = "" if category["name"] is None else composed(str(category["name"])).strip()
+    if not name:
+        raise FileError(f"{path}: the category {category['id']!r} has no name.")
+    return name
 
 
 def _coco_image(path: Path, entry: dict[str, Any]) -> tuple[str, Labels]:

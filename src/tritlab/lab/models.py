@@ -4,6 +4,7 @@ import inspect
 import json
 import warnings
 from collections import OrderedDict
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,8 @@ from tritlab.quant import methods, quantize
 from tritlab.quant.example import run_example
 from tritlab.quant.modes import trains_channels_last
 from tritlab.quant.schedule import Schedule
+
+LAYERS = nn.Conv1d, nn.Conv2d, nn.Linear
 
 _NETWORKS = [name for name in nets.__all__ if name.islower()]
 _READ_BATCH = 64
@@ -113,7 +116,11 @@ def quantised(model: nn.Module, recipe: Recipe, problem: Problem) -> nn.Module:
         return quantize(model, example, weights="float", activations="float")
     if recipe.compresses:  # only the form of what `compressed` gives, for its state to be loaded into
         return students.pair_of(model, example)[1]
-    prefix = prefix_of(model)
+    prefix, overrides = prefix_of(model), dict(problem.task.overrides)
+    if settings.ends != "auto":
+        overrides |= {name: {"weights": settings.ends} for name in _ends(model, example[:2])}
+    for pattern, entry in settings.overrides.items():
+        overrides[prefix + pattern] = {**overrides.pop(prefix + pattern, {}), **entry}
     return quantize(
         model,
         example,
@@ -122,8 +129,19 @@ def quantised(model: nn.Module, recipe: Recipe, problem: Problem) -> nn.Module:
         activations=settings.activations,
         input_bits=settings.input_bits,
         keep_float=[prefix + pattern for pattern in settings.keep_float],
-        overrides={**problem.task.overrides, **{prefix + key: entry for key, entry in settings.overrides.items()}},
+        overrides=overrides,
     )
+
+
+def _ends(model: nn.Module, example: Tensor) -> list[str]:
+    """Return the names of the first and the last layer that learns, in the order of their calls."""
+    called: list[str] = []
+    with ExitStack() as hooks:
+        for name, layer in model.named_modules():
+            if isinstance(layer, LAYERS) and layer.weight.requires_grad:
+                hooks.enter_context(layer.register_forward_pre_hook(lambda *_, name=name: called.append(name)))
+        run_example(model, example)
+    return called[:1] + called[-1:]
 
 
 def compressed(model: nn.Module, recipe: Recipe, problem: Problem, on_progress: OnProgress) -> nn.Module:

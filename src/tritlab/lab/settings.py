@@ -84,6 +84,7 @@ class Quantize(_Section):
     options: dict[str, Any] = {}
     weights: Levels = "auto"
     activations: Levels = "auto"
+    ends: Levels = "auto"
     input_bits: Annotated[int, Field(ge=2, le=8)] = 8
     keep_float: list[str] = []
     overrides: dict[str, dict[str, Any]] = {}

@@ -30,10 +30,13 @@ class Decisions(Generic[T]):
     activations: Sequence[T]
 
 
-def rungs_around(width: float) -> list[int]:
+def nearest_rung(width: float) -> int:
+    return LADDER[np.abs(np.log(np.divide(LADDER, width))).argmin()]
+
+
+def rungs_around(width: int) -> list[int]:
     """Return the widths that a layer may take."""
-    nearest = int(np.abs(np.log(np.divide(LADDER, width))).argmin())
-    return LADDER[max(nearest - _BELOW, 0) : nearest + _ABOVE + 1]
+    return LADDER[max(LADDER.index(width) - _BELOW, 0) : LADDER.index(width) + _ABOVE + 1]
 
 
 class Choices:

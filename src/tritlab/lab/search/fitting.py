@@ -6,7 +6,7 @@ import numpy as np
 
 from tritlab.analysis.units import si
 from tritlab.errors import InputError
-from tritlab.lab.search.choices import LADDER, Choices, rungs_around
+from tritlab.lab.search.choices import LADDER, Choices, nearest_rung, rungs_around
 from tritlab.lab.search.prices import WORK, Prices
 from tritlab.lab.search.space import ACTIVATIONS, Design, Space
 
@@ -15,12 +15,11 @@ _TIGHTENING = 0.98  # of a limit, each time that a program breaks it
 _MARGIN, _CLOCK_MARGIN = 0.01, 0.05  # for what training changes, and for a measured time, which differs from run to run
 
 
-def least(space: Space, prices: Prices) -> Design:
+def smallest_within(space: Space, prices: Prices) -> Design:
     """Return a design that keeps the budgets with as little as a search may choose, or refuse them."""
-    widths = [0 if entry in space.blocks else min(LADDER[0], width) for entry, width in enumerate(space.usual)]
     found = []
     for activations in ACTIVATIONS:  # many levels take more time, but fewer thresholds and less code
-        design = space.uniform(widths, activations)
+        design = _least(space, activations)
         amounts = prices.of_program(design, measured=True)
         shares = np.where(np.array(prices.kinds) == WORK, 0, amounts / prices.limits)
         if shares.max() <= 1:
@@ -36,18 +35,20 @@ def least(space: Space, prices: Prices) -> Design:
     raise InputError(f"no network of this search keeps the budget. The least that would do is {' and '.join(needs)}.")
 
 
-def first_rungs(space: Space, prices: Prices, smallest: Design) -> list[list[int]]:
+def _least(space: Space, activations: str) -> Design:
+    return space.uniform([0 if entry in space.blocks else LADDER[0] for entry in range(len(space.usual))], activations)
+
+
+def first_rungs(space: Space, prices: Prices) -> list[list[int]]:
     """Return each layer's widths, around those of the widest network of the usual proportions that fits."""
-    room = prices.room(prices.limits, smallest, smallest)
+    designs = {each: _least(space, each) for each in ACTIVATIONS}
+    rooms = {each: prices.room(prices.limits, design, design) for each, design in designs.items()}
     for scale in 2 ** np.arange(1, -10, -0.25):
-        rungs = [rungs_around(scale * width) for width in space.usual]
-        widths = [
-            min(own, key=lambda w: abs(np.log(w / (scale * width))))
-            for own, width in zip(rungs, space.usual, strict=True)
-        ]
-        if any((prices.of_design(space.uniform(widths, each)) <= room).all() for each in ACTIVATIONS):
+        nearest = [nearest_rung(scale * width) for width in space.usual]
+        widths = [0 if entry in space.spare else width for entry, width in enumerate(nearest)]
+        if any((prices.of_design(space.uniform(widths, each)) <= room).all() for each, room in rooms.items()):
             break
-    return rungs
+    return list(map(rungs_around, nearest))
 
 
 def fit(choices: Choices, prices: Prices, logits: Sequence[np.ndarray], smallest: Design) -> Design:

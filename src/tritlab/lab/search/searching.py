@@ -85,9 +85,9 @@ def _find(
 ) -> None:
     usual_work = _work(record.recipe, space.problem)
     prices = Prices(space, budgets, record.target, record.input_type, _RESULT_WORK * usual_work)
-    smallest = fitting.least(space, prices)
+    smallest = fitting.smallest_within(space, prices)
     read_all(space.problem)
-    record.rungs = record.rungs or fitting.first_rungs(space, prices, smallest)
+    record.rungs = record.rungs or fitting.first_rungs(space, prices)
     widest = space.uniform([rungs[-1] for rungs in record.rungs])
     if not record.epochs:
         share = _SEARCH_WORK * usual_work / prices.of_design(widest)[prices.kinds.index(WORK)]

@@ -30,7 +30,6 @@ _USUAL_WIDTHS: dict[str, Callable[..., list[int]]] = {
     "temporal": sound.temporal_widths,
     "unet": dense.unet_widths,
 }
-_LAYERS = nn.Conv1d, nn.Conv2d, nn.Linear
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,7 @@ class Space:
         self._prefix = models.prefix_of(model)
         self.graph = self._graph(model, self._with_widths(self.usual))
         names = [node.name for node in self.graph.nodes if isinstance(node.op, Layer)]
-        layers = {name: each for name, each in model.named_modules() if isinstance(each, _LAYERS)}
+        layers = {name: each for name, each in model.named_modules() if isinstance(each, models.LAYERS)}
         own = (name for name in names if name in layers and layers[name].weight.requires_grad)
         self.sites = [Site(name, is_raw=name == names[0]) for name in own if names.count(name) == 1]
         self.blocks: dict[int, Block] = {}
@@ -83,6 +82,7 @@ class Space:
             self._follow(entry)
         for entry in range(len(self.usual)):
             self._try_without(entry)
+        self.spare = {entry for entry in self.blocks if not given[entry]}  # the layers that the recipe leaves out
 
     def uniform(self, widths: Sequence[int], activations: str = ACTIVATIONS[0]) -> Design:
         """Return the design with ternary weights throughout."""
