@@ -45,6 +45,13 @@ def test_parts_come_from_folders(form):
     assert_holds(read(part="validation"), [6, 7])
 
 
+def test_images_beside_a_lone_test_part_are_for_training():
+    scenes.write_boxes("set", [1, 2], "yolo")
+    scenes.write_boxes("set/test", [3], "yolo")
+    assert_holds(read(), [1, 2])
+    assert_holds(read(part="test"), [3])
+
+
 def test_parts_come_from_the_lists_of_voc_and_the_names_of_coco_files():
     scenes.write_boxes("set", range(1, 5), "voc")
     Path("set/ImageSets/Main").mkdir(parents=True)

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from support import scenes
-from support.runs import options
+from support.runs import interrupting, options
 from tritlab.lab.trainer import Trainer
 from tritlab.quant.methods import BY_NAME
 
@@ -56,17 +56,10 @@ def test_torch_compile_learns(train):
 
 
 @pytest.mark.parametrize("precision", ["float32", "float16"])
-def test_a_broken_run_resumes_to_the_same_program(train, cli, monkeypatch, precision):
-    words, epoch = (*DIGITS, "epochs=4", "pretrain=0.25", f"precision={precision}"), Trainer.train_epoch
-
-    def interrupted(trainer, on_step):
-        if len(trainer.history) == 2:
-            raise KeyboardInterrupt
-        epoch(trainer, on_step)
-
+def test_a_broken_run_resumes_to_the_same_program(train, cli, precision):
+    words = (*DIGITS, "epochs=4", "pretrain=0.25", f"precision={precision}")
     train(*words, "--out", "whole")
-    with monkeypatch.context() as patch:
-        patch.setattr(Trainer, "train_epoch", interrupted)
+    with interrupting(Trainer, after=2):
         assert cli("train", *options(*words), "--device", DEVICE, "--out", "broken").status
     train(*words, "--out", "broken", "--resume")
     assert Path("broken/model.trit").read_bytes() == Path("whole/model.trit").read_bytes()

@@ -8,7 +8,7 @@ import torch
 
 import tritlab
 from support import scenes
-from support.runs import assert_refused, options
+from support.runs import assert_refused, interrupting, options
 from tritlab.analysis.budgets import Budgets
 from tritlab.lab import models, recipe
 from tritlab.lab.problem import load_problem
@@ -56,19 +56,11 @@ def test_an_impossible_budget_is_refused_with_the_least_that_does(cli):
     assert search(cli, *words, least).status == 0
 
 
-def test_a_broken_search_resumes_to_the_same_program(cli, monkeypatch):
+def test_a_broken_search_resumes_to_the_same_program(cli):
     write_table()
     words = "table", "--data", "t.npz", "epochs=4", "network.width=16", "--max-latency"
     assert search(cli, *words, "0.4ms", "--out", "whole").status == 0
-    epoch = SearchTrainer.train_epoch
-
-    def interrupted(trainer, on_step):
-        if len(trainer.history) == 2:
-            raise KeyboardInterrupt
-        epoch(trainer, on_step)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(SearchTrainer, "train_epoch", interrupted)
+    with interrupting(SearchTrainer, after=2):
         assert "--resume" in search(cli, *words, "0.4ms", "--out", "run").err
     assert_refused(search(cli, *words, "0.4ms", "--out", "run"), "holds an unfinished search")
     assert_refused(search(cli, *words, "1ms", "--out", "run", "--resume"), "the latency budget was 0.0004")

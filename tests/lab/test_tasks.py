@@ -15,7 +15,7 @@ from PIL import Image
 
 import tritlab
 from support import scenes
-from support.runs import assert_refused, options
+from support.runs import assert_refused, interrupting, options
 from tritlab.data.sounds import read_sound
 from tritlab.lab import models, objective, recipe
 from tritlab.lab.feed import TrainingFeed
@@ -147,18 +147,11 @@ def test_the_spectrogram_rises_with_pitch_and_ignores_level(rate):
 
 
 @pytest.mark.parametrize("task", WRITERS)
-def test_a_broken_run_resumes_to_the_same_bits_and_only_on_the_same_targets(cli, train, monkeypatch, task):
+def test_a_broken_run_resumes_to_the_same_bits_and_only_on_the_same_targets(cli, train, task):
     WRITERS[task]()
     words = task, "--data", "set", "epochs=3", "distill=0.5", "network.width=4", "batch_size=8"
-    whole, epoch = train(*words, "--out", "whole"), Trainer.train_epoch
-
-    def interrupted(trainer, on_step):
-        if len(trainer.history) == 2:
-            raise KeyboardInterrupt
-        epoch(trainer, on_step)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Trainer, "train_epoch", interrupted)
+    whole = train(*words, "--out", "whole")
+    with interrupting(Trainer, after=2):
         assert cli("train", *options(*words, "--out", "broken")).status
     assert train(*words, "--out", "broken", "--resume")["history"] == whole["history"]
     assert Path("broken/model.trit").read_bytes() == Path("whole/model.trit").read_bytes()

@@ -18,6 +18,8 @@ RecipeArgument = Annotated[
         help="A TOML file, or a name such as digits, images, table, regress, segment, detect or keywords.",
     ),
 ]
+RunOut = Annotated[Path | None, typer.Option("--out", help="The run's folder. The default is a new one under runs/.")]
+ResumeFlag = Annotated[bool, typer.Option("--resume", help="Go on from the folder's checkpoint.")]
 ThreadsOption = Annotated[int | None, typer.Option(help="The most threads to use. The default is every core.")]
 BackendOption = Annotated[
     str | None,

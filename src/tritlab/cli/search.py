@@ -1,12 +1,12 @@
 """`tritlab search`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
 from tritlab.cli.budgets import OVER_BUDGET, BudgetOptions
-from tritlab.cli.options import RecipeArgument, RunOptions, TableOptions, grouped
+from tritlab.cli.options import RecipeArgument, ResumeFlag, RunOptions, RunOut, TableOptions, grouped
 from tritlab.cli.output import JsonFlag, duration, print_facts, print_json, print_table
 from tritlab.cli.train import facts_of
 from tritlab.errors import InputError
@@ -16,8 +16,8 @@ from tritlab.progress import showing_progress
 @grouped
 def search(
     recipe: RecipeArgument,
-    out: Annotated[Path | None, typer.Option(help="The run's folder. The default is a new one under runs/.")] = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Go on from the folder's checkpoints.")] = False,
+    out: RunOut = None,
+    resume: ResumeFlag = False,
     *,
     limits: BudgetOptions,
     how: RunOptions,

@@ -1,11 +1,11 @@
 """`tritlab train`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
-from tritlab.cli.options import RecipeArgument, RunOptions, TableOptions, grouped
+from tritlab.cli.options import RecipeArgument, ResumeFlag, RunOptions, RunOut, TableOptions, grouped
 from tritlab.cli.output import JsonFlag, duration, print_facts, print_json, size
 from tritlab.progress import showing_progress
 
@@ -13,8 +13,8 @@ from tritlab.progress import showing_progress
 @grouped
 def train(
     recipe: RecipeArgument,
-    out: Annotated[Path | None, typer.Option(help="The run's folder. The default is a new one under runs/.")] = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Go on from the folder's checkpoint.")] = False,
+    out: RunOut = None,
+    resume: ResumeFlag = False,
     *,
     how: RunOptions,
     reading: TableOptions,

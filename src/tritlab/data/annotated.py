@@ -112,9 +112,9 @@ def parts_of(root: Path, pictures: Sequence[Path], files: Iterable[Path], lists:
 
 
 def settled(parts: Mapping[Path, str | None]) -> dict[Path, str]:
-    """Return the images that have a part. If none has, all are for training."""
-    if not any(parts.values()):
-        return dict.fromkeys(parts, "train")
+    """Return the images that have a part. If none is for training, those without a part are."""
+    if "train" not in parts.values():
+        return {path: part or "train" for path, part in parts.items()}
     warn_of([path for path, part in parts.items() if not part], "being in none of the parts")
     return {path: part for path, part in parts.items() if part}
 

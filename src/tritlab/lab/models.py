@@ -82,20 +82,15 @@ def network_input(problem: Problem) -> tuple[int, ...]:
 
 
 def _check_outputs(outputs: object, name: str, task: Task) -> None:
-    if (
-        isinstance(outputs, Tensor)
-        and outputs.shape[:2] == (2, task.outputs)
-        and outputs.dim() == 2 + 2 * task.is_placed
-    ):
-        return
-    given = f"the shape {tuple(outputs.shape)}" if isinstance(outputs, Tensor) else f"a {type(outputs).__name__}"
     if task.is_placed:
-        wanted = f"{task.outputs} maps, as unet does"
+        rank, wanted = 4, f"{task.outputs} maps, as unet does"
+    elif task.classes:
+        rank, wanted = 2, f"one score for each of the {task.outputs} classes"
     else:
-        wanted = (
-            f"one score for each of the {task.outputs} classes" if task.classes else "one number, on an axis of its own"
-        )
-    raise InputError(f"{name} must give {wanted}, but for 2 inputs it gives {given}.")
+        rank, wanted = 2, "one number, on an axis of its own"
+    if not isinstance(outputs, Tensor) or outputs.dim() != rank or outputs.shape[:2] != (2, task.outputs):
+        given = f"the shape {tuple(outputs.shape)}" if isinstance(outputs, Tensor) else f"a {type(outputs).__name__}"
+        raise InputError(f"{name} must give {wanted}, but for 2 inputs it gives {given}.")
 
 
 def suits_channels_last(model: nn.Module, recipe: Recipe, device_type: str = "cpu") -> bool:
