@@ -16,6 +16,7 @@ from support import graphs, scarcity
 from support.runs import assert_refused, options
 from tritlab import store
 from tritlab.lab import board, objective
+from tritlab.lab.tasks.metrics import ACCURACY
 from tritlab.lab.trainer import Epoch
 
 RELEASED = Path(__file__).parent / "compatibility" / "release-1"
@@ -141,7 +142,7 @@ def test_a_long_workbook_on_a_full_disk_is_one_message():
 
 @pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
 def test_a_full_disk_under_tensorboards_log_is_one_error():
-    with board.logging_to(Path("logs"), [Epoch(1.0, 0.5, None)]) as log, scarcity.disk(100):  # noqa: SIM117
+    with board.logging_to(Path("logs"), [Epoch(1.0, 0.5, None)], ACCURACY) as log, scarcity.disk(100):  # noqa: SIM117
         with pytest.raises(tritlab.Error, match="cannot write logs: File too large"):
             log()
 

@@ -181,6 +181,19 @@ def test_weight_decay_and_parameter_noise_touch_weights_alone():
     torch.testing.assert_close((layer.weight, layer.bias), (weight * (1 - 0.01 * 0.5 * 2), bias))
 
 
+@pytest.mark.parametrize("levels", ["int4", "int8"])
+def test_weights_of_many_levels_learn_from_scratch_about_as_fast_as_ternary_ones(levels):
+    def rate(weights, from_scratch):
+        torch.manual_seed(0)
+        layer = torch.nn.Sequential(torch.nn.Linear(200, 50))
+        torch.nn.init.normal_(layer[0].weight)
+        model = tritlab.quantize(layer, torch.randn(8, 200), weights=weights)
+        return objective.build_optimizer(model, Recipe(), from_scratch).param_groups[0]["peak"]
+
+    assert rate(levels, True) == pytest.approx(rate("ternary", True), rel=0.3)
+    assert rate(levels, False) < rate("ternary", False) / 3
+
+
 def test_averaging_gives_the_mean_of_the_last_steps():
     settings = recipe.load("digits", [*TINY, "epochs=1", "averaging=0.2"])
     trainer, seen = Trainer(settings, load_problem(settings), Team(torch.device("cpu"))), []

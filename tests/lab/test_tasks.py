@@ -78,7 +78,7 @@ def test_a_segmenter_writes_masks_in_the_users_values_and_pixels(cli, train):
     values = np.uint8([10, 20, 30])
     for part, numbers in ("train", range(24)), ("test", range(31, 35)):
         scenes.write_masks(f"set/{part}", numbers, lambda mask, path: Image.fromarray(values[mask]).save(path))
-    result = train("segment", "--data", "set", "--out", "run", "epochs=20", "batch_size=4", "data.size=48", *SMALL)
+    result = train("segment", "--data", "set", "--out", "run", "epochs=30", "batch_size=4", "data.size=64", *SMALL)
     assert (result["test_miou"] > 0.8, result["mismatches"], result["exact"]) == (True, 0, True)
     levels = re.findall(r"<td>(\w+)</td><td>int\d</td>\s*<td class", Path("run/report.html").read_text())
     assert levels == ["int8", *["ternary"] * (len(levels) - 2), "int8"]

@@ -22,6 +22,9 @@ NETWORKS = (
     "mobilenet_v3_small",
     "resnet18",
     "resnet50",
+    "stack",
+    "temporal",
+    "unet",
     "vgg",
     "vit",
 )

@@ -11,6 +11,9 @@ from torch import Tensor, nn
 from tritlab.lab.settings import Recipe
 from tritlab.lab.tasks import Task
 from tritlab.quant.groups import latent_scales
+from tritlab.quant.layers import QuantLayer
+
+_MANY_LEVELS_TOP = 7  # of int4
 
 
 def loss_of(task: Task, outputs: Tensor, targets: Tensor, taught: Tensor | None, recipe: Recipe) -> Tensor:
@@ -26,15 +29,23 @@ def rate_factor(progress: float, recipe: Recipe) -> float:
     return 0.1 if recipe.schedule == "drop" and progress >= recipe.drop_at else 1.0
 
 
-def build_optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
+def build_optimizer(model: nn.Module, recipe: Recipe, from_scratch: bool = False) -> torch.optim.Optimizer:
     """Return the optimiser. Each group has its `peak` rate, and the `setting` that gave it.
 
     Shadow weights keep their float units, so a layer's rate is scaled by its step to be a rate in levels. The
     parameters that a weight is computed from have units of their own, and take the plain rate.
+
+    Weights that learn `from_scratch` must cross their whole range. With many levels their unit is a quarter of it,
+    which is about what a ternary weight's step is.
     """
     # Adam and RMSprop move by the rate itself. Plain descent moves by it times a gradient that is in 1 / step.
     power = 1 if recipe.optimizer in ("adam", "rmsprop") else 2
-    rates = {weight: recipe.shadow_learning_rate * scale**power for weight, scale in latent_scales(model).items()}
+    units = latent_scales(model)
+    for layer in model.modules() if from_scratch else ():
+        if isinstance(layer, QuantLayer) and layer.weight_quantizer and (weight := layer.latent_weight()) is not None:
+            top = layer.weight_quantizer.grid.high
+            units[weight] = layer.weight_quantizer.step.mean().item() * (top / 2 if top >= _MANY_LEVELS_TOP else 1)
+    rates = {weight: recipe.shadow_learning_rate * unit**power for weight, unit in units.items()}
     rest = [parameter for parameter in model.parameters() if parameter not in rates]
     groups: list[dict[str, Any]] = [
         {"params": [weight], "peak": rate, "setting": "shadow_learning_rate"} for weight, rate in rates.items()

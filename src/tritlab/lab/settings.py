@@ -153,6 +153,11 @@ class Recipe(_Section):
         return self.quantize.bits is not None and not self.is_float
 
     @property
+    def is_from_scratch(self) -> bool:
+        """Whether the quantized stage has more to do than to fine-tune."""
+        return not (self.compresses or self.network.weights or is_pretrained(self.network.name))
+
+    @property
     def float_epochs(self) -> int:
         """How many of the epochs come before quantising."""
         return self.epochs if self.is_float else min(round(self.pretrain * self.epochs), self.epochs - 1)

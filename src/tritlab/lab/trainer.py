@@ -152,7 +152,7 @@ class Trainer:
         self.model = model
         self._is_planar = not models.suits_channels_last(model, self.recipe, self.team.device.type)
         self._stage = range(epochs.start * self.steps_per_epoch, epochs.stop * self.steps_per_epoch)
-        self.optimizer = objective.build_optimizer(model, self.recipe)
+        self.optimizer = objective.build_optimizer(model, self.recipe, self.recipe.is_from_scratch)
         self._runner = self.team.wrap(model, may_skip_layers=self.recipe.network.is_foreign)
         if self.recipe.compile:
             self._runner = torch.compile(self._runner)  # type: ignore[assignment]

@@ -24,6 +24,7 @@ from tritlab.lab.team import Team
 from tritlab.lab.trainer import Trainer
 from tritlab.quant.example import run_example
 from tritlab.quant.levels import grid
+from tritlab.quant.noise import Noise
 from tritlab.quant.quantizer import Quantizer
 from tritlab.quant.steps import input_step
 
@@ -83,7 +84,9 @@ class _Rounding(nn.Module):
     def __init__(self, names: Sequence[str], signed: bool, by_filter: bool) -> None:
         super().__init__()
         self._by_filter, self._scales = by_filter, [_usual_scale(name, signed) for name in names]
-        self.quantizers = nn.ModuleList(Quantizer(name) for name in names)
+        # Nothing clips these latent weights, so one past the outer levels must still get its gradient.
+        backward = None if by_filter else Noise()
+        self.quantizers = nn.ModuleList(Quantizer(name, backward_noise=backward) for name in names)
         for quantizer in self.quantizers:
             assert isinstance(quantizer, Quantizer)
             quantizer._place(torch.ones(()), signed)
