@@ -109,12 +109,8 @@ class _Probe:
         if form == "image":
             channels, outputs = int(self._random.choice([1, 3, 3])), 8 * self._count(1, 8)
             size = int(self._random.choice([3, 3, 3, 5, 7]))
-            return (
-                channels,
-                outputs,
-                self._count(8, max(8, math.isqrt(most_macs // (channels * outputs * size**2)))),
-                size,
-            )
+            side = self._count(8, max(8, math.isqrt(most_macs // (channels * outputs * size**2))))
+            return channels, outputs, side, size
         while True:
             channels, outputs, side = self._count(8, 512), self._count(8, 512), self._count(4, 48)
             size = int(self._random.choice([1, 3, 3, 3, 5]))

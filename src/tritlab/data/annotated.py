@@ -4,7 +4,6 @@ import math
 import os
 import re
 import warnings
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -12,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from tritlab.data import images
-from tritlab.data.folders import ImageFiles, files_under
+from tritlab.data.folders import ImageFiles, check_folder, files_under
 from tritlab.data.layouts import PART_NAMES, part_in
 from tritlab.data.names import composed
 from tritlab.data.sets import Readers, Reading
@@ -30,13 +29,13 @@ _HELD_BYTES = 2**29
 
 def everything_in(root: Path) -> list[Path]:
     """Return all files under a set's folder."""
-    if not root.is_dir():
-        raise FileError(f"{root} is not a folder." if root.exists() else f"{root} does not exist.")
+    check_folder(root)
     return list(map(Path, files_under(root, set())))
 
 
-def is_image(path: Path) -> bool:
-    return path.name.lower().endswith(images.endings())
+def images_among(files: Iterable[Path]) -> list[Path]:
+    endings = images.endings()
+    return [path for path in files if path.name.lower().endswith(endings)]
 
 
 def is_under(path: Path, root: Path, folder: re.Pattern[str]) -> bool:
@@ -144,7 +143,7 @@ def readers(root: Path, parts: Mapping[Path, str], y: np.ndarray, classes: Seque
     x = ImageFiles(root, paths, reading.image_shape, None, reading.workers, held={} if fits else None)
     whole = Split(x, y, tuple(classes), np.array([path.decode(errors="replace") for path in paths]))
     own = np.array(list(parts.values()))
-    found: Readers = {part: partial(whole.take, np.flatnonzero(own == part)) for part in Counter(parts.values())}
+    found: Readers = {part: partial(whole.take, np.flatnonzero(own == part)) for part in dict.fromkeys(parts.values())}
 
     def refuse() -> Split:
         raise FileError(f"{root} has no part to train on. Put one in a folder named train.")

@@ -38,7 +38,7 @@ def read_set(source: Path, reading: Reading) -> Readers:
     root = source.absolute().parent if is_file else source
     root = root.parent if is_file and annotated.LABEL_FOLDER.fullmatch(root.name) else root
     files = annotated.everything_in(root)
-    pictures = [path for path in files if annotated.is_image(path)]
+    pictures = annotated.images_among(files)
     # Pictures beside a folder of images are masks or previews.
     pictures = [path for path in pictures if annotated.is_under(path, root, annotated.IMAGE_FOLDER)] or pictures
     if not pictures:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tritlab.data import images
-from tritlab.data.labels import spelt_alike
+from tritlab.data.labels import check_fits_float32, spelt_alike
 from tritlab.data.names import essence
 from tritlab.data.packed import OPENERS
 from tritlab.errors import InputError
@@ -106,8 +106,7 @@ def encode(table: "Table", features: Features) -> np.ndarray:
     for column, places in by_column.items():
         if features.categories[places[0]] is None:
             values = table.numbers(column, features.units[places[0]] if features.units else "")
-            if (huge := np.abs(values) > np.finfo(np.float32).max).any():
-                raise InputError(f"{table.where(column, int(huge.argmax()))}: the number is too large for float32.")
+            check_fits_float32(table, column, values)
             odd, remedy = np.isnan(values), f"is empty, and counts as {features.fills[places[0]]:g}"
             x[:, places[0]] = np.where(odd, features.fills[places[0]], values)
         else:

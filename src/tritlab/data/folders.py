@@ -76,6 +76,12 @@ class ImageFiles:
             pool.shutdown(cancel_futures=True)
 
 
+def check_folder(path: Path) -> None:
+    """Refuse a set's path that is no folder."""
+    if not path.is_dir():
+        raise FileError(f"{path} is not a folder." if path.exists() else f"{path} does not exist.")
+
+
 def entries(folder: Path) -> list[os.DirEntry[str]]:
     """Return what a folder holds, by name, without what file managers leave in it."""
     with file_errors("read", folder), os.scandir(folder) as found:

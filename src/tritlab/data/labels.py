@@ -80,9 +80,14 @@ def amounts_in(table: "Table", column: str, unit: str) -> np.ndarray:
     values = table.numbers(column, unit)
     if (missing := np.isnan(values)).any():
         raise InputError(f"{table.where(column, int(missing.argmax()))}: the number to predict is missing.")
+    check_fits_float32(table, column, values)
+    return values.astype(np.float32)
+
+
+def check_fits_float32(table: "Table", column: str, values: np.ndarray) -> None:
+    """Refuse a column's first number that is too large."""
     if (huge := np.abs(values) > np.finfo(np.float32).max).any():
         raise InputError(f"{table.where(column, int(huge.argmax()))}: the number is too large for float32.")
-    return values.astype(np.float32)
 
 
 def _shortest(value: float) -> str:

@@ -36,7 +36,7 @@ class _Mask:
 def read_set(root: Path, reading: Reading) -> Readers:
     """Return the parts of a folder of images and masks. `reading` gets the values that they use and ignore."""
     files = annotated.everything_in(root)
-    found = list(filter(annotated.is_image, files))
+    found = annotated.images_among(files)
     labels = [path for path in found if annotated.is_under(path, root, annotated.LABEL_FOLDER)]
     pictures = [path for path in found if annotated.is_under(path, root, annotated.IMAGE_FOLDER)]
     pictures = sorted(set(pictures) - set(labels))

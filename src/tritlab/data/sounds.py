@@ -13,7 +13,7 @@ import numpy as np
 
 from tritlab.data import layouts
 from tritlab.data.annotated import lines_of
-from tritlab.data.folders import Media, list_classes
+from tritlab.data.folders import Media, check_folder, list_classes
 from tritlab.data.sets import Readers, Reading
 from tritlab.data.split import Split
 from tritlab.errors import FileError
@@ -61,8 +61,7 @@ def read_sound(path: Path, rate: int, samples: int) -> np.ndarray:
 
 def read_set(root: Path, reading: Reading) -> Readers:
     """Return the parts of a folder with a subfolder of sounds for each class."""
-    if not root.is_dir():
-        raise FileError(f"{root} is not a folder." if root.exists() else f"{root} does not exist.")
+    check_folder(root)
     places = layouts.class_parts(root, reading.classes or (), SOUNDS)
     if reading.test_share is not None and isinstance(places.get("test"), FileError):
         del places["test"]  # training holds a part out instead

@@ -81,15 +81,22 @@ def read(path: Path, recipe: Recipe, may_adjust: bool) -> store.Contents:
         if not stages[body.quantised] <= done <= stages[body.quantised + 1]:
             raise ValueError("its history does not fit its recipe")
     changed = changes(body.recipe, recipe)
-    listed = "; ".join(f"{key} was {value!r}" for key, value in changed.items())
     if set(changed) - set(ADJUSTABLE * may_adjust):
-        raise InputError(
-            f"cannot resume the run in {path.parent} with other settings: {listed}. "
-            "Set them back, or choose another --out."
-        )
+        raise refusal(f"the run in {path.parent}", changed)
     if changed:
-        warnings.warn(f"the run goes on with other settings. Up to epoch {done}, {listed}.", stacklevel=2)
+        warnings.warn(f"the run goes on with other settings. Up to epoch {done}, {_listed(changed)}.", stacklevel=2)
     return contents
+
+
+def refusal(work: str, changed: dict[str, object]) -> InputError:
+    """Return the error for resuming with settings that had these values before."""
+    return InputError(
+        f"cannot resume {work} with other settings: {_listed(changed)}. Set them back, or choose another --out."
+    )
+
+
+def _listed(changed: dict[str, object]) -> str:
+    return "; ".join(f"{key} was {value!r}" for key, value in changed.items())
 
 
 def changes(before: Recipe, now: Recipe) -> dict[str, object]:

@@ -149,11 +149,7 @@ def _resumed(path: Path, asked: Record, resume: bool) -> Record:
         f"the {kind} budget": limit for kind, limit in record.budgets.items() if asked.budgets.get(kind) != limit
     }
     if changed:
-        listed = "; ".join(f"{key} was {value!r}" for key, value in changed.items())
-        raise InputError(
-            f"cannot resume the search in {path.parents[1]} with other settings: {listed}. "
-            "Set them back, or choose another --out."
-        )
+        raise checkpoint.refusal(f"the search in {path.parents[1]}", changed)
     return record.model_copy(update={"recipe": asked.recipe})
 
 

@@ -156,10 +156,8 @@ class Space:
             (outputs, inputs), (more_outputs, more_inputs) = (_channels(each[site.name]) for each in (before, after))
             changed = [(a, b) for a, b in ((outputs, more_outputs), (inputs, more_inputs)) if a != b]
             is_grouped = getattr(after[site.name], "groups", 1) > 1
-            if any(b != 2 * a or a % width or is_grouped for a, b in changed) or more_outputs - outputs not in (
-                0,
-                width,
-            ):
+            is_doubled = all(b == 2 * a and a % width == 0 and not is_grouped for a, b in changed)
+            if not is_doubled or more_outputs - outputs not in (0, width):
                 raise InputError(
                     f"cannot search the width of {site.name}: it has groups, or follows several entries of widths."
                 )
