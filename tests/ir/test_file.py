@@ -2,6 +2,7 @@ import contextlib
 import copy
 import errno
 import os
+import zlib
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import safetensors.numpy
 import tritlab
 from support import assert_same_bits, assert_same_outputs, branching, graphs, sequences
 from tritlab import store
-from tritlab.ir import file, ops
+from tritlab.ir import deflated, file, ops
 from tritlab.ir.types import Levels
 from tritlab.ir.weights import Weights
 from tritlab.ir.window import Window
@@ -109,9 +110,35 @@ def test_the_message_says_what_is_wrong(path):
     ],
 )
 def test_absurd_contents_are_refused_though_the_checksum_holds(path, change, message):
-    contents = store.load(path, "program", file.VERSION)
+    contents = deflated.inflate(store.load(path, "program", file.VERSION), "")
     change(contents.body, contents.tensors)
     store.save(path, "program", file.VERSION, contents.body, contents.tensors)
+    with pytest.raises(tritlab.Error, match=message):
+        tritlab.load(path)
+
+
+def test_a_small_program_is_deflated_and_a_large_one_is_not(path):
+    graph = file.load(path)
+    assert path.stat().st_size < 0.7 * len(file.dumps(graph, may_deflate=False))
+    weights = Weights.pack(np.ones((1100, 1000), np.int8), graphs.INT8)
+    large = graphs.chain((1000,), ops.Quantize(0.5, graphs.TERNARY), ops.Dense(weights=weights))
+    assert file.dumps(large) == file.dumps(large, may_deflate=False)
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b"not zlib", "deflated part is malformed"),
+        (zlib.compress(b"not safetensors"), "deflated part is malformed"),
+        (zlib.compress(bytes(2**24)), "past the limit"),
+        (zlib.compress(b"some bytes")[:-3], "cut short"),
+        (zlib.compress(safetensors.numpy.save({"a": np.ones(1)})), "malformed"),
+        (zlib.compress(safetensors.numpy.save({"body": np.frombuffer(b"[" * 10**5, np.uint8)})), "malformed"),
+    ],
+    ids=range(6),
+)
+def test_a_bad_deflated_part_is_refused(path, data, message):
+    store.save(path, "program", file.VERSION, {"deflated": True}, {"deflated": np.frombuffer(data, np.uint8)})
     with pytest.raises(tritlab.Error, match=message):
         tritlab.load(path)
 
@@ -125,7 +152,7 @@ def places(value):
 
 
 def test_any_entry_replaced_by_anything_is_refused_or_runs_as_the_reference(path):
-    contents = store.load(path, "program", file.VERSION)
+    contents = deflated.inflate(store.load(path, "program", file.VERSION), "")
     ran = 0
     for container, key in places(contents.body):
         original = container[key]

@@ -79,7 +79,7 @@ def _draft_bits(subject: Subject, student: nn.Module, plan: Plan, costs: Mapping
     students.shorten_constants(draft)
     with warnings.catch_warnings(action="ignore"):
         graph = graph_of(compile(draft, rows_of(subject.samples.first, slice(2))))
-    data = file.dumps(graph)
+    data = file.dumps(graph, may_deflate=False)  # what zlib saves depends on the values, which training changes
     header = int.from_bytes(data[:8], "little")
     size = len(data) + _HEADER_MARGIN * header
     if subject.wiring.vocabulary:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tritlab import store
 from tritlab.errors import FileError
-from tritlab.ir import compact, compounds, ops, sides, version1
+from tritlab.ir import compact, compounds, deflated, ops, sides, version1
 from tritlab.ir.expression import Expression
 from tritlab.ir.graph import Graph, Node, Output
 from tritlab.ir.language import Language
@@ -37,10 +37,14 @@ _PARTS = {
 _NAMED_BY = {Weights: "data", ops.Table: "codes"}  # the tensor by which later nodes name what they share
 
 
-def dumps(graph: Graph) -> bytes:
-    """Return the bytes of a graph's file."""
+def dumps(graph: Graph, may_deflate: bool = True) -> bytes:
+    """Return the bytes of a graph's file. Deflating never makes it larger."""
     contents = encode(graph)
-    return store.dumps(KIND, contents.version, contents.body, contents.tensors)
+    plain = store.dumps(KIND, VERSION, contents.body, contents.tensors)
+    if not may_deflate or len(plain) > deflated.LARGEST:
+        return plain
+    contents = deflated.deflate(contents)
+    return min(plain, store.dumps(KIND, VERSION, contents.body, contents.tensors), key=len)
 
 
 def bits_per_weight(levels: Levels) -> float:
@@ -82,8 +86,9 @@ def encode(graph: Graph) -> store.Contents:
 def decode(contents: store.Contents, source: str) -> Graph:
     """Rebuild a graph of any version, and validate every shape and index in it."""
     store.check_version(source, contents.version, VERSION)
-    body, tensors = dict(contents.body), dict(contents.tensors)
     with graph_errors(source), store.body_errors(source, KIND):
+        contents = deflated.inflate(contents, source)
+        body, tensors = dict(contents.body), dict(contents.tensors)
         if contents.version == 1:
             return version1.upgrade(body, tensors)
         reader = _Reader(

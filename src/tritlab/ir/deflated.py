@@ -1,0 +1,40 @@
+"""A small program's file, under zlib. Its graph and thresholds would otherwise outweigh its weights."""
+
+import json
+import zlib
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from tritlab import store
+from tritlab.ir.types import InvalidGraphError, check
+
+#: Bytes. A larger program is nearly all weights, which zlib cannot shorten.
+LARGEST = 2**20
+
+_KEY, _BODY = "deflated", "body"
+
+
+def deflate(contents: store.Contents) -> store.Contents:
+    """Return contents whose one tensor holds the given body and tensors."""
+    body = np.frombuffer(json.dumps(contents.body, separators=(",", ":")).encode(), np.uint8)
+    tensors = {name: np.asarray(tensor, order="C") for name, tensor in contents.tensors.items()}
+    data = zlib.compress(safetensors.numpy.save(tensors | {_BODY: body}), 9)
+    return store.Contents(contents.version, {_KEY: True}, {_KEY: np.frombuffer(data, np.uint8)})
+
+
+def inflate(contents: store.Contents, source: str) -> store.Contents:
+    """Return what `deflate` was given. Any other contents stay as they are."""
+    if _KEY not in contents.body:
+        return contents
+    unpacker = zlib.decompressobj()
+    try:
+        data = unpacker.decompress(contents.tensors[_KEY].tobytes(), 2 * LARGEST)
+        check(unpacker.eof, "its deflated part is cut short, or past the limit")
+        tensors = safetensors.numpy.load(data)
+    except (zlib.error, safetensors.SafetensorError) as error:
+        raise InvalidGraphError("its deflated part is malformed") from error
+    body = dict(json.loads(tensors.pop(_BODY).tobytes()))
+    store.check_depth(source, body)
+    return store.Contents(contents.version, body, tensors)
