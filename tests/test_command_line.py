@@ -1,9 +1,11 @@
 """What makes the commands one product."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +35,22 @@ def test_a_log_gets_progress_as_plain_lines(capsys, monkeypatch):
     with progress.showing_progress() as show:
         show(1, 4, "epoch 1/4")
     assert capsys.readouterr() == ("", " 25% epoch 1/4\n")
+
+
+def test_the_version_is_the_projects_and_the_runtimes(cli):
+    root = Path(__file__).parents[1]
+    for project in root, root / "runtime":
+        version = tomllib.loads((project / "pyproject.toml").read_text())["project"]["version"]
+        assert cli("--version").out == f"tritlab {version}\n"
+
+
+def test_help_lists_every_command_whole_under_a_heading(cli):
+    sections = {
+        part.partition(":")[0]: re.findall(r"(?m)^  (\w+)", part) for part in cli("--help").out.split("\n\n")[3:]
+    }
+    assert sections["Make a program"] == ["compress", "convert", "train", "search"]
+    assert sorted(name for names in sections.values() for name in names) == sorted({name.split()[1] for name in FLAGS})
+    assert "..." not in cli("--help").out.partition("\n")[2]
 
 
 def test_help_imports_nothing_heavy():

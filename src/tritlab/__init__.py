@@ -1,4 +1,4 @@
-"""Train ternary and binary networks in PyTorch, and run them exactly on fast CPU kernels.
+"""Turn PyTorch models into ternary and low-bit programs, and run them exactly on fast CPU kernels.
 
 Names are imported on first use, so that loading and running a program never imports torch.
 """
@@ -61,6 +61,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("tritlab")
     if name in _HOMES:
         return getattr(import_module(f"tritlab.{_HOMES[name]}"), name)
     if name in __all__:

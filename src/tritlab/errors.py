@@ -1,4 +1,4 @@
-"""The errors that a user's mistake raises. Each message names the cause and, where there is one, the way out."""
+"""tritlab's errors and warnings. Each message names the cause and, where there is one, the way out."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -36,6 +36,18 @@ class MissingExtraError(Error, ImportError):
 
 class OutOfMemoryError(Error, MemoryError):
     """The machine or its accelerator has too little memory for a job."""
+
+
+class InexactWarning(UserWarning):
+    """A program's outputs can differ from its model's."""
+
+
+class UnfinishedAnnealingWarning(UserWarning):
+    """A model was compiled while its quantizers were still soft."""
+
+
+class LostColumnWarning(UserWarning):
+    """Quantizing a model's input makes some of its columns constant."""
 
 
 @contextmanager

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import tomli_w
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BeforeValidator, Field, ValidationError
 
 from tritlab import store
 from tritlab.analysis.units import parse_size
 from tritlab.data.toml_files import read_toml
 from tritlab.errors import InputError, unknown
+from tritlab.records import Settings
 
 VERSION = 1
 HOST = "host"
@@ -22,18 +23,14 @@ _Positive = Annotated[float, Field(gt=1e-9, lt=1e9)]
 _BUILT_IN = resources.files("tritlab.analysis") / "devices"
 
 
-class _Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
-
-
-class Memory(_Table):
+class Memory(Settings):
     """One level of the hierarchy."""
 
     size: _Size
     bytes_per_cycle: _Positive
 
 
-class Cycles(_Table):
+class Cycles(Settings):
     """The cycles of one multiply-add in each arithmetic, of any other operation, and of a branch on data."""
 
     float: _Positive
@@ -44,7 +41,7 @@ class Cycles(_Table):
     branch: _Positive
 
 
-class Device(_Table):
+class Device(Settings):
     """One core, and what it can reach."""
 
     version: int

@@ -62,7 +62,7 @@ def stratified(labels: np.ndarray, folds: int, seed: int) -> Splits:
         lonely = ", ".join(map(repr, classes[counts == 1].tolist()))
         warnings.warn(f"class {lonely} has one bag, which cannot be recognised while it is held out.", stacklevel=2)
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The least populated class|The number of unique classes")
+        warnings.filterwarnings("ignore", category=UserWarning, module="sklearn")  # of classes with few members
         return list(
             StratifiedKFold(min(folds, int(counts.max())), shuffle=True, random_state=seed).split(labels, labels)
         )

@@ -5,31 +5,28 @@ from dataclasses import fields
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from tritlab.bags.calibration import Calibration
 from tritlab.bags.rule import LevelModel
+from tritlab.records import Record
 
 _Name = str | int | float | bool
 _NEWER_ARRAYS = 4  # of a level of the default rule, which format 1 lacks together with their term
 _LARGEST = 1e30  # of anything in standardised units
 
 
-class _Part(BaseModel):
-    model_config = ConfigDict(strict=True, allow_inf_nan=False)
-
-
-class _Schema(_Part):
+class _Schema(Record):
     levels: list[_Name]
     columns: list[_Name] = Field(min_length=1)
 
 
-class _Notes(_Part):
+class _Notes(Record):
     bag: str = "bag"
     units: dict[str, str] = {}
 
 
-class _Body(_Part):
+class _Body(Record):
     classes: list[str] | list[int | float | bool] = Field(min_length=1)
     names: _Schema = Field(alias="schema")
     levels: list[list[str]] = Field(min_length=1)

@@ -11,6 +11,7 @@ from tritlab.compression.allocation import Plan
 from tritlab.compression.costs import Costs
 from tritlab.compression.running import layers_of, rounded_filters
 from tritlab.compression.wiring import Site
+from tritlab.errors import LostColumnWarning
 from tritlab.quant import quantize
 from tritlab.quant.building import renew_quantizers
 from tritlab.quant.copying import copy_model
@@ -33,8 +34,7 @@ def pair_of(model: nn.Module, example: Example) -> tuple[nn.Module, nn.Module]:
                         filters.copy_(rounded_filters(layer.eval()))
         renew_quantizers(student, example)
     else:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "the input of .* has columns of unlike size")  # gains mend that
+        with warnings.catch_warnings(action="ignore", category=LostColumnWarning):  # equalising mends that
             student = quantize(model, example, weights="int8", activations="int8")
         teacher = copy_model(student)
         for layer in layers_of(teacher).values():

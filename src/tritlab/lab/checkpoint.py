@@ -9,7 +9,7 @@ from typing import Annotated
 
 import numpy as np
 import torch
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 from torch import Tensor
 
 from tritlab import store
@@ -19,6 +19,7 @@ from tritlab.errors import FileError, InputError
 from tritlab.lab.identity import Identity
 from tritlab.lab.recipe import PLACES, Recipe
 from tritlab.lab.trainer import Epoch, Trainer
+from tritlab.records import Settings
 
 KIND, VERSION = "checkpoint", 1
 
@@ -39,9 +40,7 @@ _MOMENTS = {
 }
 
 
-class _Body(BaseModel):
-    model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False)
-
+class _Body(Settings):
     recipe: Recipe
     history: list[Epoch]
     folds: list[tuple[Annotated[float, Field(lt=2**48)], Annotated[int, Field(ge=1, lt=2**48)]]]

@@ -7,23 +7,19 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
 
 from tritlab.data.folders import ImageFiles
 from tritlab.data.split import Split
 from tritlab.errors import InputError
 from tritlab.lab.problem import Problem
 from tritlab.lab.settings import Recipe
+from tritlab.records import Record
 from tritlab.store import file_errors
 
 _BATCH = 256
 
 
-class _Strict(BaseModel):
-    model_config = ConfigDict(strict=True, frozen=True)
-
-
-class Part(_Strict):
+class Part(Record):
     """The count of a part's inputs, and hashes of its labels and of its inputs, unless a Dataset varies those."""
 
     count: int
@@ -31,7 +27,7 @@ class Part(_Strict):
     inputs: str | None
 
 
-class Identity(_Strict):
+class Identity(Record):
     """A run's classes and parts, and a hash of the weights that it starts from."""
 
     classes: list[str]

@@ -13,6 +13,7 @@ from torch import nn
 
 from tritlab import store
 from tritlab.bench.timing import latency
+from tritlab.errors import InexactWarning, UnfinishedAnnealingWarning
 from tritlab.ir import file
 from tritlab.ir.graph import Graph
 from tritlab.lab.checkpoint import Folds
@@ -30,7 +31,8 @@ def compiled(model: nn.Module, problem: Problem) -> Graph:
     """Return the model's graph, with the names of the classes and the way to read an input's file."""
     example = as_tensor(next(problem.train.read([np.arange(2)])))
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "the program is not exact|annealing is unfinished")  # the result tells
+        for category in InexactWarning, UnfinishedAnnealingWarning:  # the result tells of both
+            warnings.simplefilter("ignore", category)
         graph = graph_of(compile(model, example))
     return replace(graph, classes=tuple(problem.classes) or None, preprocessing=problem.preprocessing)
 

@@ -3,10 +3,11 @@
 from typing import Annotated, Any, Literal
 
 import tomli_w
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BeforeValidator, Field
 
 from tritlab.data.references import is_pretrained, is_reference
 from tritlab.ir.preprocessing import SAMPLE_RATES
+from tritlab.records import Settings
 
 Count = Annotated[int, Field(ge=1)]
 Rate = Annotated[float, Field(gt=0)]
@@ -25,11 +26,7 @@ def _as_names(value: Any) -> Any:
     return [str(item) if type(item) is int else item for item in items]
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
-
-
-class Data(_Section):
+class Data(Settings):
     name: str | None = None
     path: str | None = None
     classes: list[str] | None = None
@@ -51,7 +48,7 @@ class Data(_Section):
     seconds: Annotated[float, Field(ge=0.1, le=60)] | None = None
 
 
-class Augment(_Section):
+class Augment(Settings):
     area: Share = 1.0
     pad: Annotated[int, Field(ge=0)] = 0
     flip: bool = False
@@ -65,7 +62,7 @@ class Augment(_Section):
     noise: Amount = 0.0
 
 
-class Network(_Section):
+class Network(Settings):
     name: str = "cnn"
     width: Count | None = None
     activation: Literal["hardtanh", "relu"] | None = None
@@ -79,7 +76,7 @@ class Network(_Section):
         return is_reference(self.name) or is_pretrained(self.name)
 
 
-class Quantize(_Section):
+class Quantize(Settings):
     method: str = "auto"
     options: dict[str, Any] = {}
     weights: Levels = "auto"
@@ -100,7 +97,7 @@ class Quantize(_Section):
         return [key for key, value in self if key not in shared and value != getattr(Quantize(), key)]
 
 
-class Anneal(_Section):
+class Anneal(Settings):
     noise: NoiseName = "uniform"
     backward_noise: NoiseName | None = None
     forward: Literal["expectation", "mode", "sample"] = "expectation"
@@ -112,7 +109,7 @@ class Anneal(_Section):
     activations: bool = True
 
 
-class Recipe(_Section):
+class Recipe(Settings):
     version: Literal[1] = 1
     task: Literal["classify", "regress", "segment", "detect", "keywords"] = "classify"
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0

@@ -155,7 +155,7 @@ def assign_folds(strata: np.ndarray, groups: Any, folds: int, seed: int) -> np.n
     splitter = StratifiedGroupKFold if len(counts) > 1 and counts.max() >= folds else GroupKFold
     fold = np.zeros(len(strata), int)
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The least populated class|The number of unique classes")
+        warnings.filterwarnings("ignore", category=UserWarning, module="sklearn")  # of classes with few members
         for number, (_, test) in enumerate(
             splitter(folds, shuffle=True, random_state=seed).split(codes, strata, codes)
         ):

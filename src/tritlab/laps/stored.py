@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import numpy as np
 import torch
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from tritlab.errors import InputError
 from tritlab.laps.channels import Layout
@@ -15,16 +15,13 @@ from tritlab.laps.scales import Scale
 from tritlab.laps.stages import WINDOW
 from tritlab.laps.tracks import POINTS
 from tritlab.laps.training import Preset
+from tritlab.records import Record
 
 _MAX_NAMES = 4096  # kinds of score, and values of one score
 _MAX_ENTRIES = 2**24  # of the matrices that the names alone give rise to
 
 
-class _Part(BaseModel):
-    model_config = ConfigDict(strict=True, allow_inf_nan=False)
-
-
-class _Method(_Part):
+class _Method(Record):
     method: str
     right: int
     laps: int
@@ -37,20 +34,20 @@ class _GradedMethod(_Method):
     error_interval: tuple[float, float]
 
 
-class _Finding(_Part):
+class _Finding(Record):
     channel: str
     where: str
     direction: str
     share: float
 
 
-class _Saliency(_Part):
+class _Saliency(Record):
     mean: float
     std: float
     folds: list[float]
 
 
-class _Validation(_Part):
+class _Validation(Record):
     methods: list[_GradedMethod] | list[_Method] = Field(min_length=1)
     better_than_chance: bool
     p_value: float
@@ -61,7 +58,7 @@ class _Validation(_Part):
     thesis_saliency: dict[str, _Saliency]
 
 
-class _Cutting(_Part, extra="forbid"):
+class _Cutting(Record, extra="forbid"):
     lap: str | None = None
     time: str | None = None
     distance: str | None = None
@@ -69,12 +66,12 @@ class _Cutting(_Part, extra="forbid"):
     line: str | None = None
 
 
-class _Notes(_Part):
+class _Notes(Record):
     cutting: _Cutting = _Cutting()
     validation: dict[str, _Validation] = {}
 
 
-class _Body(_Part):
+class _Body(Record):
     layout: Layout
     scales: Annotated[list[Scale], Field(min_length=1)]
     dimension: Annotated[int, Field(ge=1)]

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tritlab.errors import CompileError, InputError
+from tritlab.errors import CompileError, InexactWarning, InputError, UnfinishedAnnealingWarning
 from tritlab.ir.fold import fold
 from tritlab.ir.graph import Graph
 from tritlab.ir.structure import Structure
@@ -179,6 +179,7 @@ def _check_model(model: nn.Module) -> None:
         warnings.warn(
             f"annealing is unfinished in {', '.join(soft) or 'the model'}: the program is the hard network, which may "
             "be less accurate than the one in training. Train for the steps that attach was given.",
+            UnfinishedAnnealingWarning,
             stacklevel=3,
         )
 
@@ -202,5 +203,7 @@ def _warn_of_inexactness(graph: Graph) -> None:
     if graph.inexact:
         causes.append(f"{', '.join(graph.inexact)} calls torch's own functions, since quantize did not see it do so")
     warnings.warn(
-        f"the program is not exact: {'; and '.join(causes)}. Its outputs can differ from the model's.", stacklevel=4
+        f"the program is not exact: {'; and '.join(causes)}. Its outputs can differ from the model's.",
+        InexactWarning,
+        stacklevel=4,
     )

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from tritlab.errors import InputError
+from tritlab.errors import InputError, LostColumnWarning
 from tritlab.quant import fixed_order, tokens
 from tritlab.quant.choices import Choice
 from tritlab.quant.example import Example, module_names, run_example
@@ -100,5 +100,6 @@ def _warn_of_flattened_columns(name: str, x: Tensor, codes: Tensor, axis: int) -
         warnings.warn(
             f"the input of {name} has columns of unlike size: rounding makes column {listed} constant. "
             "Standardise the columns inside the model, or pass input_bits=None.",
+            LostColumnWarning,
             stacklevel=2,
         )

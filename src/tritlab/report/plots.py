@@ -48,8 +48,7 @@ def render(figure: Figure, kind: str, **options: Any) -> bytes:
             stacklevel=2,
         )
     image = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # Matplotlib's own, for each missing glyph
         figure.savefig(image, format=kind, **options)
     return _NOT_XML.sub(b" ", image.getvalue()) if kind == "svg" else image.getvalue()
 
