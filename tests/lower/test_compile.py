@@ -171,7 +171,7 @@ def test_unfinished_annealing_gets_a_warning(x):
 
 def test_mistakes_are_named(x):
     model = tritlab.quantize(small_cnn(), x)
-    with pytest.raises(tritlab.Error, match="no quantised layer"):
+    with pytest.raises(tritlab.Error, match="no quantized layer"):
         tritlab.compile(small_cnn(), x)
     with pytest.raises(tritlab.Error, match="2 class names"):
         tritlab.compile(model, x, classes=["cat", "dog"])

@@ -144,7 +144,7 @@ def test_mistakes_are_named(x):
     original = small_cnn()
     model = tritlab.quantize(original, x)
     optimizer = torch.optim.SGD(original.parameters(), 0.1)
-    with pytest.raises(tritlab.Error, match="no quantised layer"):
+    with pytest.raises(tritlab.Error, match="no quantized layer"):
         tritlab.attach(original, optimizer, steps=5)
     with pytest.raises(tritlab.Error, match="returns a copy"):
         tritlab.attach(model, optimizer, steps=5)

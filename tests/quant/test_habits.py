@@ -118,7 +118,7 @@ def test_train_may_return_nothing(x):
     program = tritlab.compile(model, x)
     model.eval()
     assert_same_bits(program.run(x.numpy()), model(x).detach())
-    assert "quantised" in str(tritlab.analyze(model, x))
+    assert "quantized" in str(tritlab.analyze(model, x))
 
 
 class Pooled(nn.Module):

@@ -10,6 +10,7 @@ from torch.nn import functional
 import tritlab
 from support.models import Call, filled, small_cnn, unit
 from tritlab.methods import ANA
+from tritlab.quant.copying import copy_model
 from tritlab.quant.layers import QuantLayer
 from tritlab.quant.steps import input_step, weight_steps
 
@@ -260,7 +261,7 @@ def test_mistakes_are_named(x, arguments, message):
 
 
 def test_quantising_twice_is_refused(x):
-    with pytest.raises(tritlab.Error, match="quantised already"):
+    with pytest.raises(tritlab.Error, match="quantized already"):
         tritlab.quantize(tritlab.quantize(small_cnn(), x), x)
 
 
@@ -285,3 +286,10 @@ def test_training_has_the_gradients_of_the_plain_formula(options):
         first = torch.autograd.grad(y.square().mean(), (x, layer.weight), create_graph=True)
         results.append((y, first, torch.autograd.grad(first[1].square().sum(), layer.weight)))
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+
+
+def test_a_copy_out_of_a_wrapper_keeps_what_it_is_to_share():
+    layer = nn.Linear(2, 2)
+    made = copy_model(nn.DataParallel(layer), shared=[layer.weight])
+    assert made.weight is layer.weight
+    assert made.bias is not layer.bias

@@ -1,4 +1,4 @@
-"""Compressing a trained model without labels: measure, allocate bits, round with error feedback, and distil."""
+"""Post-training quantization (PTQ) without labels: measure, allocate bits, round with error feedback, and distil."""
 
 from tritlab.compression.pipeline import compress, sensitivity
 

@@ -20,12 +20,12 @@ _FEW = 30
 
 @dataclass(frozen=True)
 class Agreement:
-    """Of the first output."""
+    """How closely the model's first output matches the teacher's."""
 
     inputs: int
-    error: float  # its root mean square, over the deviation of the teacher's values
-    cosine: float  # the mean, between the two outputs for an input
-    same_class: float | None  # the share of inputs, if the output holds the scores of classes; or of tokens
+    error: float  # the root mean square error, over the standard deviation of the teacher's values
+    cosine: float  # the mean cosine similarity of the two outputs for an input
+    same_class: float | None  # the share of inputs, or of tokens, with the same top class. None without class scores
     is_poor: bool
     divergence: float | None = None  # of a language model, in nats for each token
 
@@ -37,14 +37,13 @@ class Agreement:
             found = f"it gives the original's next token for {self.same_class:.0%}, and {lost}"
         elif self.same_class is not None:
             found = f"it gives the original's class for {self.same_class:.0%}, and {found}"
-        found = f"On {self.inputs:,} held-out input{'s' * (self.inputs > 1)}, {found}."
+        noun = "inputs" if self.inputs > 1 else "input"
+        found = f"On {self.inputs:,} held-out {noun}, {found}."
         if self.is_poor:
             return f"The compressed model is poor. {found} Allow more bits or more steps, or give more inputs."
-        return (
-            f"{found} That is too few to judge by: give more inputs."
-            if self.inputs < _FEW and self.divergence is None
-            else found
-        )
+        if self.inputs < _FEW and self.divergence is None:
+            return f"{found} That is too few to judge by: give more inputs."
+        return found
 
 
 @torch.no_grad()
@@ -63,7 +62,8 @@ def agreement(subject: Subject, student: nn.Module) -> Agreement:
     cosine = sum(float(functional.cosine_similarity(a, b, dim=0)) for a, b in pairs) / len(pairs)
     if not subject.wiring.are_scores[0]:
         return Agreement(len(pairs), error, cosine, None, not error <= _POOR_ERROR)
-    same, chance = sum(bool(a.argmax() == b.argmax()) for a, b in pairs) / len(pairs), 1 / len(theirs[0])
+    same = sum(bool(a.argmax() == b.argmax()) for a, b in pairs) / len(pairs)
+    chance = 1 / len(theirs[0])
     is_poor = not error <= _POOR_ERROR or (same - chance) / (1 - chance) < _POOR_CLASSES
     return Agreement(len(pairs), error, cosine, same, is_poor)
 
@@ -76,20 +76,15 @@ def _of_language(subject: Subject, student: nn.Module) -> Agreement:
         with handled(subject.teacher):
             theirs = outputs_of(subject.teacher, batch)[0].flatten(0, 1)
         ours, theirs = (y - y.mean(1, keepdim=True) for y in (ours, theirs))
-        errors = (
+        figures = (
             functional.mse_loss(ours, theirs),
             theirs.var(correction=0),
             functional.cosine_similarity(ours, theirs).mean(),
+            (ours.argmax(1) == theirs.argmax(1)).float().mean(),
+            divergence(ours, theirs),
         )
-        means.append(
-            [
-                *map(float, errors),
-                float((ours.argmax(1) == theirs.argmax(1)).float().mean()),
-                float(divergence(ours, theirs)),
-            ]
-        )
+        means.append([float(figure) for figure in figures])
         counts.append(len(ours))
     error, variance, cosine, same, lost = np.average(means, axis=0, weights=counts).tolist()
-    return Agreement(
-        len(subject.held_out), (error / (variance or 1)) ** 0.5, cosine, same, not lost <= _POOR_DIVERGENCE, lost
-    )
+    relative_error = (error / (variance or 1)) ** 0.5
+    return Agreement(len(subject.held_out), relative_error, cosine, same, not lost <= _POOR_DIVERGENCE, lost)

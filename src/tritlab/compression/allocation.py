@@ -14,10 +14,10 @@ from tritlab.compression.costs import Costs
 from tritlab.compression.precisions import relative_time, weight_bits
 from tritlab.compression.wiring import Site
 
-#: A tenth less time is worth this many tenths more distance, counted from one that is too small to matter.
+#: Saving 10% of the time is worth `_PRICE` times 10% more distance. `_NEGLIGIBLE` is added to the distance first.
 _PRICE, _NEGLIGIBLE = 0.3, 0.01
 _TURNS = 4  # of choosing the inputs for the weights, and the weights for the inputs
-_SLOTS = 2**15  # in which sizes are counted
+_SLOTS = 2**15  # the knapsack's capacity is divided into this many units
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def _bits(site: Site, levels: str) -> float:
 
 
 def smallest(costs: Mapping[str, Costs], at_least: float = 0) -> Plan:
-    """Return the plan with the fewest levels of weights that take `at_least` these bits each, and the finest inputs."""
+    """Return the plan with the coarsest weights that have `at_least` this many bits, and the finest inputs."""
 
     def fewest(names: list[str]) -> str:
         return next((name for name in names if weight_bits(name) >= at_least), names[-1])
@@ -50,10 +50,15 @@ def smallest(costs: Mapping[str, Costs], at_least: float = 0) -> Plan:
 
 
 def allocate(sites: Mapping[str, Site], costs: Mapping[str, Costs], bits: float, inputs: Plan | None = None) -> Plan:
-    """Return the best plan whose weights fit in `bits`, which `smallest` must. It keeps the activations of `inputs`."""
+    """Return the best plan whose weights fit in `bits`, which must be enough for `smallest`.
+
+    If a plan is given as `inputs`, its activations are kept.
+    """
     # Binary weights cost more than a measurement to second order shows, so they are a last resort.
-    plan = smallest(costs, weight_bits("ternary"))
-    plan = least = plan if weights_size(sites, plan) <= bits else smallest(costs)
+    least = smallest(costs, weight_bits("ternary"))
+    if weights_size(sites, least) > bits:
+        least = smallest(costs)
+    plan = least
     if inputs:
         plan = {name: Precision(plan[name].weights, inputs[name].activations) for name in plan}
     price = 0.0
@@ -66,12 +71,13 @@ def allocate(sites: Mapping[str, Site], costs: Mapping[str, Costs], bits: float,
         return sum(costs[name].of(p.weights, p.activations) + price * time(name, p) for name, p in changed.items())
 
     # Layers with one weight quantize it alike, and those with one input quantize that alike.
-    owners, readers = (_grouped(sites, key) for key in ("owner", "reader"))
+    owners = _grouped(sites, "owner")
+    readers = {} if inputs else _grouped(sites, "reader")
     for turn in range(_TURNS):
         if turn:
             loss = sum(costs[name].of(p.weights, p.activations) for name, p in plan.items()) + _NEGLIGIBLE
             price = _PRICE * loss / (sum(time(name, p) for name, p in plan.items()) or 1)
-        for names in () if inputs else readers.values():
+        for names in readers.values():
             shared = [each for each in costs[names[0]].activations if all(each in costs[n].activations for n in names)]
             best = min(shared, key=lambda levels: value(names, activations=levels), default=None)
             plan = plan | {name: replace(plan[name], activations=best) for name in names if best}

@@ -1,4 +1,4 @@
-"""From a batch as a user's loader gives it to the model's arguments."""
+"""Turn a batch from a user's data loader into the model's arguments."""
 
 import inspect
 import re

@@ -21,7 +21,7 @@ from tritlab.runtime import graph_of
 
 _ROUNDS = 5
 _CHANNEL_BITS = 96  # a first guess at what a channel's scale, shift and norm take
-_MARGIN, _HEADER_MARGIN = 0.001, 0.02  # for what training changes: digits of scales, and which functions fold
+_MARGIN, _HEADER_MARGIN = 0.001, 0.02  # training changes the digits of scales, and which functions fold
 _ANY_LENGTH_MARGIN = 0.25  # of the header, for sides that follow the length
 
 
@@ -32,10 +32,8 @@ def parameter_count(model: nn.Module) -> int:
 
 def check_fits(subject: Subject, student: nn.Module, bits: float, spare: int) -> None:
     """Refuse, before any long work, a size that not even the weights' signs would fit in."""
-    signs, count = (
-        sum(site.size for name, site in subject.wiring.sites.items() if site.owner == name),
-        parameter_count(student),
-    )
+    signs = sum(site.size for name, site in subject.wiring.sites.items() if site.owner == name)
+    count = parameter_count(student)
     if bits * count < signs + 8 * spare:
         raise InputError(
             f"this model does not fit in {bits:g} bits for each of its {count:,} parameters. Binary weights alone "
@@ -46,7 +44,7 @@ def check_fits(subject: Subject, student: nn.Module, bits: float, spare: int) ->
 def fitting_plan(
     subject: Subject, student: nn.Module, costs: Mapping[str, Costs], bits: float, spare: int, longest: int
 ) -> Plan:
-    """Return the best plan whose file takes at most `bits` for each parameter, with `spare` bytes to add to it."""
+    """Return the best plan whose file takes at most `bits` for each parameter, `spare` more bytes included."""
     sites, count = subject.wiring.sites, parameter_count(student)
     room = bits * count * (1 - _MARGIN) - 8 * spare
     least = weights_size(sites, smallest(costs)) * (1 + 1e-5)

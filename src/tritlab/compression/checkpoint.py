@@ -22,7 +22,7 @@ _ROUNDED, _DISTILLER = "rounded/", "distiller/"
 
 
 class Checkpoint:
-    """Without a path, it only holds the layers' costs."""
+    """Saves and resumes a compression. Without a path, it only holds the layers' costs."""
 
     def __init__(self, path: Path | None, subject: Subject, settings: Mapping[str, Any]) -> None:
         self.costs: dict[str, float] = {}
@@ -48,12 +48,13 @@ class Checkpoint:
             differences = [key for key, value in self._origin.items() if origin[key] != value]
         if differences:
             key = differences[0]
-            told = {"model": "another model", "inputs": "other inputs, or the same in another order"}
-            told["spare"] = "another tokenizer or other classes"
-            raise InputError(
-                f"{path} was begun with {told.get(key) or f'{key}={origin[key]!r}'}. "
-                "Go on as it began, or remove the file."
-            )
+            told = {
+                "model": "another model",
+                "inputs": "other inputs, or the same in another order",
+                "spare": "another tokenizer or other classes",
+            }
+            cause = told.get(key, f"{key}={origin[key]!r}")
+            raise InputError(f"{path} was begun with {cause}. Go on as it began, or remove the file.")
         self._rounded, self._distiller = (_part(contents.tensors, prefix) for prefix in (_ROUNDED, _DISTILLER))
 
     def load_rounded(self, student: nn.Module) -> bool:
@@ -64,7 +65,7 @@ class Checkpoint:
         return bool(self._rounded)
 
     def load_distiller(self, distiller: Distiller) -> None:
-        """Take a fresh distiller to where it was."""
+        """Give a fresh distiller its saved state, if there is one."""
         if self._distiller:
             with store.body_errors(self._path, KIND):
                 distiller.restore(_tensors(self._distiller), self._done)

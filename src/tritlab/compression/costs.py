@@ -25,10 +25,10 @@ from tritlab.quant.layers import input_gains
 from tritlab.quant.levels import grid
 from tritlab.quant.quantizer import Quantizer
 
-_WORK, _LEAST_INPUTS, _MOST_INPUTS = 2e11, 24, 2048  # of each of the two passes
-_FILTERS = 48  # that are rounded at every precision
+_WORK, _LEAST_INPUTS, _MOST_INPUTS = 2e11, 24, 2048  # the budget of each of the two passes
+_FILTERS = 48  # the sample of filters that is rounded at every precision
 _STRETCH = 1.1
-_WORTH_GAINS = 0.95  # of the error without them: they cost room and time
+_WORTH_GAINS = 0.95  # gains cost space and time, so they must cut the error to this share
 
 
 @dataclass
@@ -51,9 +51,8 @@ def measure(
     subject: Subject, by_token: Collection[str], usual: str, activations: str, on_progress: OnProgress
 ) -> dict[str, Costs]:
     """Return all layers' costs. Gains are chosen for the `usual` levels of weights."""
-    size = min(
-        max(_WORK / subject.input_work, subject.fewest(_LEAST_INPUTS)), _MOST_INPUTS, max(len(subject.samples) // 2, 1)
-    )
+    affordable = max(_WORK / subject.input_work, subject.fewest(_LEAST_INPUTS))
+    size = min(affordable, _MOST_INPUTS, max(len(subject.samples) // 2, 1))
     seen, unseen = subject.samples.split(int(size))
     first, second = subject.batches(seen, size), subject.batches(unseen if len(unseen) else seen, size)
     families = defaultdict[str, list[Site]](list)
@@ -65,7 +64,9 @@ def measure(
     def tick() -> None:
         on_progress(next(ticks), total, "measuring the layers")
 
-    found, costs, changes = gather(subject, first, tick), dict[str, Costs](), dict[str, Tensor]()
+    found = gather(subject, first, tick)
+    costs: dict[str, Costs] = {}
+    changes: dict[str, Tensor] = {}
     for family in families.values():
         trials = [_Trials(subject, site, found.pop(site.name), usual, activations) for site in family]
         gains = _best_gains(trials, by_token)
@@ -90,7 +91,10 @@ class _Trials:
         self._hessian = found.moments.take_hessian(subject.has_offset(site)) if found.moments else None
         self._surgeon = None if self._hessian is None else Surgeon(self._hessian, self.filters)
         self._some = slice(None, None, max(1, self.filters.shape[1] // _FILTERS))
-        self._stakes = found.stakes.view(self.filters.shape[:2])[:, self._some] + site.is_table + 1e-30
+        stakes = found.stakes.view(self.filters.shape[:2])[:, self._some]
+        if site.is_table:  # its stakes are not measured, so all rows count alike
+            stakes = stakes + 1
+        self._stakes = stakes + 1e-30
         self.rows = torch.cat(found.rows) if found.rows else self.filters.new_zeros(0)
 
     def errors(self, gains: list[Tensor | None], by_token: bool) -> Tensor:
@@ -113,7 +117,8 @@ class _Trials:
         costs = Costs({name: error / (errors[self._usual] or 1) for name, error in errors.items()}, gains=gains)
         costs.activations = dict.fromkeys(self.activations, 0.0)
         if not self.site.is_table:
-            x, own = self.rows if gains is None else self.rows * gains, self.layer.input_quantizer
+            x = self.rows if gains is None else self.rows * gains
+            own = self.layer.input_quantizer
             costs.quantizers = {name: precisions.input_quantizer(name, x, by_token, own) for name in self.activations}
         if self.site.is_table or self.site.is_tied or self.site.calls > 1:
             costs.hessian = self._hessian
@@ -130,7 +135,11 @@ class _Trials:
     def _round(self, trials: list[Trial]) -> list[tuple[Tensor, Tensor]]:
         if self._surgeon:
             return self._surgeon.feed_back(trials)
-        return [(values := nearest(trial), (values - trial.weights).square().sum(2)) for trial in trials]
+        results = []
+        for trial in trials:
+            values = nearest(trial)
+            results.append((values, (values - trial.weights).square().sum(2)))
+        return results
 
 
 def _best_gains(family: list[_Trials], by_token: Collection[str]) -> Tensor | None:
@@ -140,11 +149,9 @@ def _best_gains(family: list[_Trials], by_token: Collection[str]) -> Tensor | No
     if is_settled or first.site.is_table or not all(each.site.has_hessian and each.site.is_free for each in family):
         return None
     assert first.found.peaks is not None
-    sites, filters, sizes = (
-        [each.site for each in family],
-        [each.filters for each in family],
-        first.rows.square().mean(0),
-    )
+    sites = [each.site for each in family]
+    filters = [each.filters for each in family]
+    sizes = first.rows.square().mean(0)
     gains: list[Tensor | None] = [None, *equalizing.candidates(sites, filters, sizes.sqrt(), first.found.peaks)]
     errors = torch.stack([each.errors(gains, each.site.name in by_token) for each in family]).sum(0)
     return gains[int(errors.argmin())] if errors.min() < _WORTH_GAINS * errors[0] else None
@@ -153,7 +160,9 @@ def _best_gains(family: list[_Trials], by_token: Collection[str]) -> Tensor | No
 def _project(
     subject: Subject, batches: list, costs: dict[str, Costs], changes: dict[str, Tensor], tick: Callable[[], None]
 ) -> None:
-    random, inputs, felt = torch.Generator().manual_seed(1), sum(map(count, batches)), dict.fromkeys(costs, 0.0)
+    random = torch.Generator().manual_seed(1)
+    inputs = sum(map(count, batches))
+    felt = dict.fromkeys(costs, 0.0)
     for batch in batches:
         share = count(batch) / inputs
         for call in probe(subject.teacher, batch, subject.distance, random):
@@ -187,8 +196,10 @@ def _inputs_felt(subject: Subject, site: Site, call: Probed, costs: Costs) -> di
     if call.to_input is None:
         return {}
     layer = subject.layers[site.name]
-    x, gains = layer.equalized(call.x), 1 if costs.gains is None else equalizing.for_input(site, costs.gains)
-    taught, gradient = rounded_input(layer.input_quantizer, x), call.to_input / layer.equalized(x.new_ones(()))
+    x = layer.equalized(call.x)
+    gains = 1 if costs.gains is None else equalizing.for_input(site, costs.gains)
+    taught = rounded_input(layer.input_quantizer, x)
+    gradient = call.to_input / layer.equalized(x.new_ones(()))
     return {
         levels: _felt(gradient, rounded_input(quantizer, x * gains) / gains - taught, site, subject.has_offset(site))
         for levels, quantizer in costs.quantizers.items()

@@ -1,7 +1,7 @@
 """The inputs that a layer is fitted on, as passes of the teacher and the student that wait at that layer.
 
-Early layers see many places in each input, and their maps are large. Late ones see few, and would learn a small sample
-by heart. So the crowd grows on the way, as far as time and memory allow.
+Early layers see many positions in each input, and their feature maps are large. Late ones see few, and would overfit a
+small sample. So more batches are added from layer to layer, as far as time and memory allow.
 """
 
 import itertools
@@ -31,12 +31,12 @@ _LEAST_INPUTS, _AMPLE_INPUTS, _MOST_PASSES, _MOST_REPEATS = 96, 1000, 320, 8
 _MAPS_HELD = 3  # by a pass that waits: a layer's input, a shortcut, and what the caller still holds
 _SURPLUS = 1.5  # of places, since those of one input are alike
 _TRIM_EVERY = 32  # passes
-_CHECKS = 8  # one batch in so many only checks what is fitted on the others
+_CHECKS = 8  # one batch in this many is held out, to validate what is fitted on the others
 
 
 @dataclass
 class Member:
-    """One batch."""
+    """One batch, with the teacher's pass and the student's. A check is a batch that is held out of the fit."""
 
     taught: Pass
     ours: Pass
@@ -46,12 +46,14 @@ class Member:
 
 
 class Crowd:
-    """Leads its members through the layers."""
+    """Advances all batches through the layers together."""
 
     def __init__(self, subject: Subject, student: nn.Module, random: torch.Generator) -> None:
         self.fitted: set[str] = set()
         self._subject, self._student, self._random, self._sites = subject, student, random, subject.wiring.sites
-        self._layers, self._members, self._batches = layers_of(student), list[Member](), _batches(subject)
+        self._layers = layers_of(student)
+        self._members: list[Member] = []
+        self._batches = _batches(subject)
         self._shortcuts = {site.shortcut[0] for site in self._sites.values() if site.shortcut}
         self._filters: dict[QuantLayer, Tensor] = {}
         self._advances = itertools.count(1)
@@ -73,8 +75,10 @@ class Crowd:
 
     def _inputs_wanted(self, site: Site) -> float:
         subject, size = self._subject, self._subject.samples.mean_extent
-        places = site.outputs / site.calls * size / site.shape[site.is_table]
-        wanted = 0 if site.is_table else _SURPLUS * places_wanted(site) / places
+        wanted = 0.0
+        if not site.is_table:
+            places = site.outputs / site.calls * size / site.shape[0]
+            wanted = _SURPLUS * places_wanted(site) / places
         largest = max(each.inputs / each.calls for name, each in self._sites.items() if name not in self.fitted)
         room = _BYTES / (4 * size * (1 + 2 * _MAPS_HELD * largest))
         return min(max(min(wanted, _affordable(subject)), subject.fewest(_LEAST_INPUTS)), room)
@@ -87,8 +91,9 @@ class Crowd:
         stakes = {call.name: call.stakes(self._sites[call.name].shape) for call in reversed(calls)}
         del calls
         copies = subject.wiring.changes_inputs
-        passes = (Pass(model, batch, self._shortcuts, copies) for model in (subject.teacher, self._student))
-        self._members.append(Member(next(passes), next(passes), stakes, extent(batch), is_check))
+        taught = Pass(subject.teacher, batch, self._shortcuts, copies)
+        ours = Pass(self._student, batch, self._shortcuts, copies)
+        self._members.append(Member(taught, ours, stakes, extent(batch), is_check))
         return self._members[-1]
 
     def _advance(self, member: Member) -> None:
@@ -121,7 +126,7 @@ def _affordable(subject: Subject) -> float:
 
 
 def _batches(subject: Subject) -> Iterator[tuple[Example, bool]]:
-    """Yield the inputs in a random order, and then varied copies of them. A copy of a check is a check."""
+    """Yield the inputs in a random order, then augmented copies. Each comes with whether it is held out as a check."""
     samples, random = subject.samples, np.random.default_rng(0)
     most = min(_affordable(subject), _MOST_REPEATS * len(samples))
     size = int(np.clip(most / _MOST_PASSES, subject.batch_size, 4 * subject.batch_size))

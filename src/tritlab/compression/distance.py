@@ -21,8 +21,13 @@ _SURE = 0.9  # the mean probability of the likeliest token
 
 def _views(outputs: Sequence[Tensor], spared: list[bool]) -> list[tuple[int, Tensor]]:
     """Return what counts with its squared error, each with its output's place."""
-    counted = ((place, y) for place, y in enumerate(outputs) if not spared[place])
-    return [(place, view) for place, y in counted for view in ([y, y.mean(1)] if y.dim() == 3 else [y])]
+    views = []
+    for place, y in enumerate(outputs):
+        if not spared[place]:
+            views.append((place, y))
+            if y.dim() == 3:
+                views.append((place, y.mean(1)))
+    return views
 
 
 def divergence(ours: Tensor, theirs: Tensor) -> Tensor:
@@ -52,7 +57,8 @@ class Distance:
             if not values.isfinite().all():
                 raise InputError("the model gives NaN or infinity on these inputs.")
             spread = values.var(correction=0).item() or values.square().mean().item() or 1.0
-            factors.append((_FURTHER if views[0][0] else 1) / spread)
+            place, _ = views[0]
+            factors.append((1 if place == 0 else _FURTHER) / spread)
         return cls(factors, are_scores, spared)
 
     def __call__(self, outputs: Sequence[Tensor], taught: Sequence[Tensor]) -> Tensor:

@@ -26,8 +26,10 @@ _MAPS = 4.0  # their weight in the loss, beside the distance
 _WARM_UP = 0.05
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 _FEW_LEVELS, _COARSE_LEVELS = 16, 9
-_WORK, _STEPS, _PASSES = 4e13, (100, 2000), 50  # the default: its multiply-adds, and its most passes over the inputs
-_PRODUCTS, _WEIGHT_WORK = 4, 500  # of a step: for each of the teacher's, and in rounding and updating one weight
+# The default number of steps: its budget of multiply-adds, its range, and its most passes over the inputs.
+_WORK, _STEPS, _PASSES = 4e13, (100, 2000), 50
+# A step costs this many of the teacher's forward passes, and this many multiply-adds to round and update each weight.
+_PRODUCTS, _WEIGHT_WORK = 4, 500
 
 
 def usual_steps(subject: Subject) -> int:
@@ -39,8 +41,8 @@ def usual_steps(subject: Subject) -> int:
 class Distiller:
     """Norms keep their statistics, and there is no dropout. Tables stay as they are: the inputs reach few rows.
 
-    A filter's scale cannot be trained as it stands, since that would move its weights across their thresholds. So a
-    layer without a norm gets a gain on each output channel meanwhile, which `finish` folds into weights and scales.
+    A filter's scale cannot be trained directly, since that would move its weights across their thresholds. So a layer
+    without a norm gets a temporary gain on each output channel, which `finish` folds into weights and scales.
     """
 
     def __init__(self, subject: Subject, student: nn.Module, steps: int) -> None:
@@ -70,7 +72,9 @@ class Distiller:
         self._brakes = Brakes(subject, student)
         latent_lr = _LATENT_LR * steadiness**1.5
         groups = parameter_groups(student, lr=_LR, latent_lr=latent_lr)
-        self._learning = [each for layer in self._layers.values() if (each := layer.input_quantizer) and _learns(layer)]
+        self._learning = [
+            layer.input_quantizer for layer in self._layers.values() if layer.input_quantizer and _learns(layer)
+        ]
         for quantizer in self._learning:
             quantizer._learn_step()
         groups.append({"params": list(self._gains.values()), "lr": _GAIN_LR})
@@ -82,7 +86,9 @@ class Distiller:
         """Take the next step, and return the distance of its batch's outputs."""
         subject, random = self._subject, np.random.default_rng([3, self.done])
         batch = varied(subject.samples.draw(subject.batch_size, random), subject.wiring.vocabulary, random)
-        batch, maps, taught_maps = subject.laid_out(batch), list[Tensor](), list[Tensor]()
+        batch = subject.laid_out(batch)
+        maps: list[Tensor] = []
+        taught_maps: list[Tensor] = []
         with torch.no_grad(), handled(subject.teacher, partial(self._watch, taught_maps, {})):
             taught = outputs_of(subject.teacher, batch)
         with torch.enable_grad(), handled(self.student, partial(self._watch, maps, self._gains)):

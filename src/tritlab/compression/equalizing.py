@@ -13,7 +13,7 @@ from torch import Tensor
 from tritlab.compression.wiring import Site
 
 _EXPONENTS = (0.5, 0.75, 1.0)
-_REACH = 32.0  # the largest gain, over the median one. A channel that was quiet on the samples may wake
+_REACH = 32.0  # the largest gain, over the median one. A channel that is small on the samples may be large on others
 
 
 def candidates(sites: Sequence[Site], filters: Sequence[Tensor], sizes: Tensor, peaks: Tensor) -> list[Tensor]:
@@ -37,7 +37,7 @@ def for_input(site: Site, gains: Tensor) -> Tensor:
 
 
 def _column_norms(site: Site, filters: Tensor) -> Tensor:
-    """Each filter has a scale of its own, so each counts alike."""
+    """Return each input channel's norm. Each filter has its own scale, so the filters are normalised first."""
     shares = filters.square() / filters.square().mean(2, keepdim=True).clamp(min=1e-30)
     return shares.mean(1).view(site.product.groups * site.shape[1], -1).mean(1).sqrt()
 

@@ -1,7 +1,7 @@
 """Round the layers in the order of their calls, each against the teacher.
 
 A layer's weights are first fitted by least squares, so that from the *student's* input they give the *teacher's*
-output. So it mends what the layers before it have lost. The last layer of a residual branch mends its shortcut too.
+output. That corrects the errors of the layers before it. The last layer of a residual branch corrects its shortcut too.
 """
 
 from collections.abc import Mapping
@@ -27,7 +27,8 @@ from tritlab.progress import OnProgress
 from tritlab.quant.curvature import cholesky, damp, patches
 
 _RIDGES = (0.1, 0.4, 1.6, 6.4)  # shares of the Hessian's diagonal
-_SLOPES, _DOUBT = (0.5, 1.25), 300  # the range that is believed; the rows at which a filter's own slope counts half
+_SLOPES = (0.5, 1.25)  # the range that a filter's slope is clamped to
+_DOUBT = 300  # at this many rows, a filter's own slope and the median count equally
 
 
 @torch.no_grad()
@@ -47,7 +48,7 @@ def fit(subject: Subject, student: nn.Module, plan: Plan, costs: Mapping[str, Co
 
 
 def _round_tied(subject: Subject, site: Site, student: nn.Module, levels: str, costs: Costs) -> None:
-    """A last layer feels the errors of its table far more than the lookup does, so its Hessian serves both."""
+    """Round a tied table under the last layer's Hessian, since that layer is far more sensitive than the lookup."""
     assert costs.hessian is not None
     filters, layers = subject.filters(site), layers_of(student)
     rounded = Surgeon(costs.hessian, filters).round(filters, levels)
@@ -63,7 +64,7 @@ def _request(each: Pass) -> Request:
 class _Rows(NamedTuple):
     patches: Tensor  # the student's
     weights: Tensor
-    lacks: Tensor
+    lacks: Tensor  # the teacher's output less the student's
     taught: Tensor | None  # the teacher's sums, of a check
 
 
@@ -74,7 +75,9 @@ class _Fitter:
         self, subject: Subject, site: Site, student: nn.Module, levels: str, costs: Costs, random: torch.Generator
     ) -> None:
         self._subject, self._site, self._student, self._costs, self._random = subject, site, student, costs, random
-        self._levels, self._taught, self._layer = levels, subject.layers[site.name], layers_of(student)[site.name]
+        self._levels = levels
+        self._taught = subject.layers[site.name]
+        self._layer = layers_of(student)[site.name]
         self._factors = equalizing.for_filters(site, costs.gains)
         self._filters, self._has_offset = subject.filters(site) / self._factors, subject.has_offset(site)
 

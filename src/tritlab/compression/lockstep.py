@@ -36,7 +36,7 @@ class Request:
 
 
 class Pass:
-    """A forward pass of a model on a batch, or on `copies` of its tensors. `request` is None once it has ended."""
+    """A forward pass of a model on a batch, which is cloned if `copies`. `request` is None once the pass has ended."""
 
     def __init__(self, model: nn.Module, batch: Example, wanted: Collection[Key], copies: bool) -> None:
         #: The `wanted` tensors that it has made so far.

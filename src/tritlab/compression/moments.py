@@ -6,7 +6,7 @@ from torch import Tensor
 from tritlab.compression.wiring import Site
 from tritlab.quant.curvature import add_products, damp, mirror
 
-_PLACES_EACH, _LEAST_PLACES = 24, 20_000  # that are enough for a Hessian: for each of its rows, and in all
+_PLACES_EACH, _LEAST_PLACES = 24, 20_000  # the samples that a Hessian needs: for each of its rows, and in all
 _DAMPING, _SCARCE_DAMPING, _FLOOR = 0.003, 1.5, 0.001
 
 
@@ -23,7 +23,7 @@ def pick(stakes: Tensor, share: float, random: torch.Generator) -> tuple[Tensor,
 
 
 class Moments:
-    """Of patches (groups, places, inputs), and of what the layer's output lacks there, (groups, places, filters)."""
+    """Moments of the input patches (groups, places, inputs), and of the output's error (groups, places, filters)."""
 
     def __init__(self, site: Site, like: Tensor) -> None:
         groups, width = site.product.groups, site.fan_in
@@ -31,7 +31,7 @@ class Moments:
         filters = 0 if site.is_table else site.shape[0] // groups
         self._lacks, self._crossed = like.new_zeros(groups, filters, 1), like.new_zeros(groups, filters, width)
         self._weight = self._squares = 0.0
-        self._origin: Tensor | None = None  # near the mean, so that a large one costs the spread no digits
+        self._origin: Tensor | None = None  # near the mean, so that a large mean costs the variance no precision
 
     def add(self, patches: Tensor, weights: Tensor, lacks: Tensor | None = None) -> None:
         if not len(weights):
@@ -62,7 +62,7 @@ class Moments:
         return centred if has_offset else centred + self.mean_lack * self.mean_input
 
     def take_hessian(self, has_offset: bool) -> Tensor:
-        """Return the Hessian, which uses the sums up. It is damped the more, the fewer places it was taken from."""
+        """Return the Hessian, built in place from the sums. The fewer places it has seen, the more it is damped."""
         hessian, total = self._products, self._weight or 1
         mirror(hessian)
         hessian.baddbmm_(self._inputs.mT, self._inputs, beta=1 / total, alpha=-1 / total**2)

@@ -30,7 +30,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _SAVE_SECONDS, _USUAL_CONTEXT = 60, 1024
-_MEASURED, _ROUNDED = 0.3, 0.25  # shares of the time: of measuring in all before distilling, and of that in the whole
+_MEASURED = 0.3  # the share of measuring in the time before distilling
+_ROUNDED = 0.25  # the share of the time before distilling in the whole
 
 _out_of_memory = memory_errors("Give smaller or fewer inputs, or close other programs.")
 
@@ -53,18 +54,20 @@ def compress(
 ) -> nn.Module:
     """Return a quantized copy of a trained model, in eval mode, that gives nearly its outputs. It needs no labels.
 
-    Each layer gets the precision that its measured sensitivity calls for. The weights are rounded with second-order
-    error feedback, and the result is distilled from the model. A warning tells if it is poor on held-out inputs.
+    This is post-training quantization (PTQ). Each layer gets the precision that its measured sensitivity calls for. The
+    weights are rounded with second-order error feedback, and the result is distilled from the model. A warning tells if
+    it is poor on held-out inputs.
 
     Args:
         model: A float model, or a quantized one whose precision is to be lowered. It is left as it is.
-        batches: Real inputs, best some hundreds or more, such as a DataLoader. A batch is a tensor, a tuple or a dict.
-            Items beyond the model's required inputs, such as labels, are ignored.
-        bits: The most that the whole compiled file may take, for each of the float model's parameters.
-        steps: Of distilling. 0 is none. The default is a fixed amount of work, about 15 minutes on one core.
+        batches: Calibration inputs, such as a DataLoader, ideally some hundreds or more. A batch is a tensor, a tuple
+            or a dict. Items beyond the model's required inputs, such as labels, are ignored.
+        bits: The most that the whole compiled file may take, in bits for each of the float model's parameters.
+        steps: The optimiser steps of distillation, or 0 for none. The default is a fixed amount of work, about 15
+            minutes on one core.
         activations: "auto" chooses 4, 6 or 8 bits for each layer. Levels such as "ternary" hold for all layers but
             those that read the data.
-        checkpoint: A file that keeps the work so far. The same call goes on from it, and gives the same result.
+        checkpoint: A file that keeps the work so far. The same call resumes from it, and gives the same result.
         progress: Show a bar on standard error, or a line each minute if that is no terminal.
     """
     settings = Settings(bits, steps, activations)
@@ -81,9 +84,9 @@ def compress(
 def sensitivity(model: nn.Module, batches: Iterable[Any], *, progress: bool = True) -> "pd.DataFrame":
     """Return what each layer costs at each precision, if it alone is quantized, in the order of the layers' calls.
 
-    The index is the layer's path. `weights` is their number, and `macs` the multiply-adds for one input. A column
-    such as `ternary` has the cost of weights on those levels, and one such as `input int4` that of the layer's input.
-    A cost is the squared error of the model's outputs over their variance, plus, for scores of classes, the
+    The index is the layer's path. `weights` is its number of weights, and `macs` its multiply-adds for one input. A
+    column such as `ternary` has the cost of weights on those levels, and one such as `input int4` that of the layer's
+    input. A cost is the squared error of the model's outputs over their variance, plus, for class scores, the
     Kullback-Leibler divergence. NaN marks a precision that a layer cannot have.
 
     Args:
@@ -152,8 +155,10 @@ def carry_out(
         checkpoint.save_rounded(student, _round(subject, student, settings, part_of(on_progress, 0, rounded)))
     if steps:
         distilled = _distil(subject, copy_model(student), steps, checkpoint, part_of(on_progress, rounded, 1))
-        is_better = subject.held_out_distance(distilled) < subject.held_out_distance(student)
-        student, steps = (distilled, steps) if is_better else (student, 0)
+        if subject.held_out_distance(distilled) < subject.held_out_distance(student):
+            student = distilled
+        else:
+            steps = 0
     return Outcome(student.eval(), subject, checkpoint.costs, steps, agreement(subject, student))
 
 

@@ -14,7 +14,7 @@ from tritlab.quant.quantizer import Quantizer
 
 WEIGHTS = ("binary", "ternary", "int2", "quinary", "int3", "nonary", "int4", "int5", "int6", "int8")
 ACTIVATIONS = ("int4", "int6", "int8")
-#: So few levels save much time but lose much more than is measured to second order, so a user has to ask for them.
+#: Ternary and int3 inputs save much time, but lose far more than a second-order estimate shows, so a user must ask.
 ALL_ACTIVATIONS = ("ternary", "int3", *ACTIVATIONS)
 
 _THRESHOLD_LEVELS = 16
@@ -48,20 +48,24 @@ def activation_choices(site: Site, layer: QuantLayer, wanted: str) -> list[str]:
     if site.is_table:
         return ["float"]
     own = layer.input_quantizer.levels if layer.input_quantizer else "int8"
-    if site.is_raw or wanted not in ("auto", "all"):
-        return [own if site.is_raw else wanted]
+    if site.is_raw:
+        return [own]
+    if wanted not in ("auto", "all"):
+        return [wanted]
     names = ACTIVATIONS if wanted == "auto" else ALL_ACTIVATIONS
     fewer = (name for name in names if grid(name, signed=False).high < grid(own, signed=False).high)
     return [*fewer, own]
 
 
 def relative_time(weights: str, activations: str) -> float:
-    """Return a rough model of a multiply-add's time. It breaks near ties, so the kernels' order is enough."""
+    """Return a rough model of a multiply-add's time. It only breaks near ties, so a ranking is enough."""
     if activations == "float":
         return 0.0
     weight, value = grid(weights, signed=True).high, grid(activations, signed=False).high
     if weight == 1:
-        return 0.25 if value <= 2 else 0.35 if value < _THRESHOLD_LEVELS else 0.6
+        if value <= 2:
+            return 0.25
+        return 0.35 if value < _THRESHOLD_LEVELS else 0.6
     # Products are summed in 16 bits for as long as that is safe, and in 32 if not even three rounds are.
     rounds = 2**15 // (2 * weight * value)
     return 0.7 + 0.8 / rounds if rounds >= 3 else 1.4

@@ -99,7 +99,10 @@ class Surgeon:
     def round(self, weights: Tensor, levels: str, known: Tensor | None = None) -> Rounded:
         """Return the best rounding that is found, trying several scales for each filter, and those `known` too."""
         scales = plain_scales(weights, levels)
-        choices = torch.cat([*(scales * stretch for stretch in _STRETCHES), *([] if known is None else [known])], 2)
+        candidates = [scales * stretch for stretch in _STRETCHES]
+        if known is not None:
+            candidates.append(known)
+        choices = torch.cat(candidates, 2)
         rows = max(1, _ELEMENTS // (weights[:, 0].numel() * choices.shape[2]))
         pairs = zip(weights.split(rows, 1), choices.split(rows, 1), strict=True)
         parts = [self._round_rows(*pair, grid(levels, signed=True)) for pair in pairs]
@@ -125,7 +128,7 @@ class Surgeon:
         return Rounded(codes, scales, (codes - offsets) * scales)
 
     def _descend(self, codes: Tensor, slopes: Tensor, levels: Grid) -> Tensor:
-        """Move each weight in turn to its best level while the others stay. `slopes` is H (q - w), in scales."""
+        """Move each weight in turn to its best level while the others stay. `slopes` is H (q - w) over the scale."""
         low, high, spacing = levels
         ranks, slopes = ((codes.mT - low) / spacing).contiguous(), slopes.mT / spacing
         diagonal, moves = self._hessian.diagonal(dim1=1, dim2=2), torch.zeros_like(ranks)

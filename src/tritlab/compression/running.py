@@ -14,7 +14,7 @@ from tritlab.quant import fixed_order, tokens
 from tritlab.quant.example import Example, call, evaluating, map_tensors, tensors_in
 from tritlab.quant.layers import QuantLayer, diverted, filters_of
 from tritlab.quant.products import Lookup, Product
-from tritlab.quant.quantizer import Quantizer
+from tritlab.quant.quantizer import Quantizer, Term
 from tritlab.quant.scaling import with_bias
 
 #: Takes the place of a layer's product. It gets the layer, the input, the weight, the bias and the kind of product.
@@ -67,7 +67,7 @@ def fast_products() -> Iterator[None]:
 
 
 def outputs_of(model: nn.Module, batch: Example, copies: bool = True) -> list[Tensor]:
-    """Return a model's float outputs. It gets `copies` of the inputs, since it may change them."""
+    """Return a model's float outputs. With `copies`, the inputs are cloned first, since the model may change them."""
     given = map_tensors(torch.clone if copies else lambda x: x, batch)
     return [y for y in tensors_in(plain(call(model, given))) if y.is_floating_point()]
 
@@ -76,14 +76,19 @@ def rounded_input(quantizer: Quantizer | None, x: Tensor) -> Tensor:
     """Return what a quantizer makes of an input, in the input's own units."""
     if quantizer is None:
         return x
-    values, sizes, standard = tokens.standardized(x, quantizer) if quantizer.token_measure else (x, None, None)
-    y = reduce(torch.add, (codes * scale for codes, scale in quantizer._terms(values)))
-    return y if sizes is None or standard is None else y * (sizes / standard)
+    if not quantizer.token_measure:
+        return _dequantized(quantizer._terms(x))
+    values, sizes, standard = tokens.standardized(x, quantizer)
+    return _dequantized(quantizer._terms(values)) * (sizes / standard)
 
 
 def rounded_filters(layer: QuantLayer, weight: Tensor | None = None) -> Tensor:
     """Return a layer's filters as its sums use them, in their own units."""
-    return reduce(torch.add, (codes * scale for codes, scale in layer.weight_terms(weight))).detach()
+    return _dequantized(layer.weight_terms(weight)).detach()
+
+
+def _dequantized(terms: list[Term]) -> Tensor:
+    return reduce(torch.add, (codes * scale for codes, scale in terms))
 
 
 def by_channel(y: Tensor, filters: Any) -> Tensor:

@@ -77,17 +77,18 @@ class Samples:
         """Return a random part with this many inputs, and the rest."""
         is_taken = np.random.default_rng(0).permutation(len(self)) < size
         masks = np.split(is_taken, np.cumsum([len(rows) for rows in self.rows])[:-1])
-        taken, rest = ([rows[mask == kept] for rows, mask in zip(self.rows, masks, strict=True)] for kept in (1, 0))
+        taken = [rows[mask] for rows, mask in zip(self.rows, masks, strict=True)]
+        rest = [rows[~mask] for rows, mask in zip(self.rows, masks, strict=True)]
         return Samples(self.stacks, taken, self.first), Samples(self.stacks, rest, self.first)
 
     def parts(self, size: int) -> list[tuple[int, np.ndarray]]:
         """Return all inputs as the rows of stacks, in parts of about the extent of `size` average inputs."""
-        return [
-            (stack, part)
-            for stack, (rows, each) in enumerate(zip(self.rows, self.extents / self.mean_extent, strict=True))
-            if len(rows)
-            for part in np.array_split(rows, min(len(rows), int(np.ceil(len(rows) * each / size))))
-        ]
+        parts = []
+        for stack, (rows, share) in enumerate(zip(self.rows, self.extents / self.mean_extent, strict=True)):
+            if len(rows):
+                pieces = min(len(rows), int(np.ceil(len(rows) * share / size)))
+                parts += [(stack, part) for part in np.array_split(rows, pieces)]
+        return parts
 
     def batch(self, part: tuple[int, np.ndarray]) -> Example:
         return rows_of(self.stacks[part[0]], part[1])

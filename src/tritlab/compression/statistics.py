@@ -20,7 +20,7 @@ _SAMPLE = 2**18  # elements of a layer's input
 
 @dataclass
 class Statistics:
-    """Of one layer. A table's Hessian is that of the distance in one of its rows."""
+    """One layer's statistics. For a table, the Hessian is that of the distance with respect to one of its rows."""
 
     moments: Moments | None
     stakes: Tensor  # the squared gradient of each output channel

@@ -1,7 +1,7 @@
 """Shorter steps in the few directions in which a layer's input is far larger than in the others.
 
-The mean after a ReLU is one. It rules every weight's gradient, so Adam would move all of a filter's weights that way at
-once, and any rate that is safe for that would leave the rest at a standstill.
+The mean after a ReLU is such a direction. It dominates every weight's gradient, so Adam would move all of a filter's
+weights that way at once, and any learning rate that is safe for that would hardly move them in the other directions.
 """
 
 from collections.abc import Iterator

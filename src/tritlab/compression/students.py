@@ -20,7 +20,8 @@ from tritlab.quant.layers import QuantLayer, changing_filters, set_input_gains
 from tritlab.quant.quantizer import Quantizer
 from tritlab.quant.steps import weight_steps
 
-_PALETTE, _LEAST_CONSTANT, _REFINEMENTS = 256, 4096, 20
+_PALETTE = 256  # the most distinct floats for which `ir.compact` stores an array in a byte for each entry
+_LEAST_CONSTANT, _REFINEMENTS = 4096, 20
 
 
 def pair_of(model: nn.Module, example: Example) -> tuple[nn.Module, nn.Module]:
@@ -50,7 +51,7 @@ def set_input(layer: QuantLayer, like: Quantizer) -> None:
 
 
 def set_weights(layer: QuantLayer, levels: str, scales: Tensor | None = None, latent: Tensor | None = None) -> None:
-    """Give a layer levels and scales, by default those of plain rounding, and perhaps new filters."""
+    """Give a layer levels and scales, by default those of plain rounding, and any new `latent` weights."""
     quantizer, weight = layer.weight_quantizer, layer.latent_weight()
     assert quantizer
     if latent is not None and weight is not None:

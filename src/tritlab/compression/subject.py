@@ -40,9 +40,8 @@ class Subject:
             some = samples.split(1 if wiring.is_language else 32)[0].batches(8)
             distance = Distance.of([outputs_of(teacher, batch) for batch in some], wiring.are_scores)
         affordable = _HELD_OUT_WORK / (wiring.work * samples.mean_extent)
-        held_out, rest = samples.split(
-            int(min(_HELD_OUT * len(samples), max(affordable, _LEAST_TEXTS if wiring.is_language else _LEAST_HELD_OUT)))
-        )
+        least = _LEAST_TEXTS if wiring.is_language else _LEAST_HELD_OUT
+        held_out, rest = samples.split(int(min(_HELD_OUT * len(samples), max(affordable, least))))
         is_last = _suits_channels_last(teacher, samples.first)
         return cls(teacher, wiring, distance, rest, held_out if len(held_out) else rest, is_last)
 
@@ -61,7 +60,7 @@ class Subject:
         return sum(site.size for site in self.wiring.sites.values() if not site.is_table)
 
     def fewest(self, inputs: int) -> float:
-        """Return what a least number of inputs comes to. A passage for a language model holds many examples."""
+        """Return a minimum number of inputs, halved for a language model, whose passages each hold many examples."""
         return inputs / 2 if self.wiring.is_language else inputs
 
     @property
@@ -101,9 +100,8 @@ def _channels_last(batch: Example) -> Any:
 
 def _suits_channels_last(model: nn.Module, batch: Example) -> bool:
     """A model may `view` its maps, which that layout forbids."""
-    if all(x.dim() != 4 for x in tensors_in(batch)) or not trains_channels_last(
-        model, next(tensors_in(batch)).device.type
-    ):
+    tensors = list(tensors_in(batch))
+    if all(x.dim() != 4 for x in tensors) or not trains_channels_last(model, tensors[0].device.type):
         return False
     try:
         with handled(model):

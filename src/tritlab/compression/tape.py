@@ -44,7 +44,9 @@ class Tape(TorchFunctionMode):
     ) -> Any:
         result = func(*args, **(kwargs or {}))
         if not self.is_in_layer and (sources := [self.keys[x] for x in tensors_in((args, kwargs)) if x in self.keys]):
-            name = getattr(func, "__name__", "").strip("_") + "scaled" * ("alpha" in (kwargs or {}))
+            name = getattr(func, "__name__", "").strip("_")
+            if kwargs and "alpha" in kwargs:  # so that it is not taken for a plain add
+                name += "scaled"
             for y in tensors_in(result):
                 if y.is_floating_point():
                     self._note(name, y, sources)

@@ -1,4 +1,4 @@
-"""Random changes to a batch. The teacher answers for whatever comes out, so they need not keep an input's class."""
+"""Data augmentation. The teacher gives the target for the changed input, so a change need not keep its class."""
 
 from collections.abc import Mapping
 
@@ -20,13 +20,8 @@ def varied(batch: Example, vocabulary: int, random: np.random.Generator) -> Exam
     if isinstance(batch, Mapping) and _IDS in batch and vocabulary:
         return {**batch, _IDS: _swapped(batch[_IDS], vocabulary, random)}
     x = tensors[0]
-    if (
-        len(tensors) > 1
-        or x.dim() != 4
-        or not x.is_floating_point()
-        or x.shape[1] > 4
-        or min(x.shape[2:]) < _LEAST_SIDE
-    ):
+    is_image = x.dim() == 4 and x.is_floating_point() and x.shape[1] <= 4
+    if len(tensors) > 1 or not is_image or min(x.shape[2:]) < _LEAST_SIDE:
         return batch
     changed = torch.cat([_cropped(image[None], random) for image in x])
     if isinstance(batch, Mapping):
@@ -42,7 +37,7 @@ def _swapped(ids: Tensor, vocabulary: int, random: np.random.Generator) -> Tenso
 
 
 def _cropped(image: Tensor, random: np.random.Generator) -> Tensor:
-    """Half of the images only move. Enlarging blurs, and the model will meet sharp ones."""
+    """Crop an image at random. Half are only shifted, since enlarging blurs them and real inputs are sharp."""
     whole = np.array(image.shape[2:])
     if random.random() < 0.5:
         margin = int(whole.min()) // 8

@@ -18,7 +18,7 @@ from tritlab.quant.products import Lookup, Product, TransposedConvolution
 _ADDS = ("add", "iadd", "radd")
 _KEEP_VALUES = ("flatten", "view", "reshape", "squeeze", "contiguous", "float", "to", "dropout", "log_softmax")
 _ELEMENT_WORK = 40  # what passing over one element of a map costs, in multiply-adds
-_LEAST_GAIN = 0.05  # of the median. Through a weaker channel, mending the shortcut would take huge weights
+_LEAST_GAIN = 0.05  # of the median. Through a weaker channel, correcting the shortcut would take huge weights
 
 
 @dataclass
@@ -43,7 +43,7 @@ class Site:
     outputs: float = 0
     #: The batch norm that alone reads its output.
     norm: str | None = None
-    #: What its output is added to, and what one unit of that is in each of its own channels.
+    #: The tensor that its output is added to, and the factors that convert that tensor to its own channels' units.
     shortcut: tuple[Key, Tensor] | None = None
     #: Whether it shares its weight with one table, which is its `owner`, and with nothing else.
     is_tied: bool = False
@@ -148,7 +148,8 @@ class _Tracer:
         site.macs += 0 if site.is_table else y.numel() * site.fan_in / self._elements
         site.inputs += x.numel() / self._elements
         site.outputs += y.numel() / self._elements
-        self._readers.update([key] if key else [])
+        if key:
+            self._readers[key] += 1
         self._results[self.tape.note_layer(y)] = site
         self.tape.is_in_layer = False
         return y
@@ -166,7 +167,8 @@ class _Tracer:
                 self._find_branch(*sources)
                 self._find_branch(*reversed(sources))
         are_scores = [self._is_scores(key, y) for key, y in zip(keys, outputs, strict=True)]
-        return Wiring(self._sites, are_scores, is_language=any(are_scores[:1]) and outputs[0].dim() == 3)
+        is_language = bool(outputs) and are_scores[0] and outputs[0].dim() == 3
+        return Wiring(self._sites, are_scores, is_language=is_language)
 
     def _is_scores(self, key: Key | None, y: Tensor) -> bool:
         while key and key[1] in _KEEP_VALUES:
@@ -186,7 +188,8 @@ class _Tracer:
             return
         if len({each.shape for each in values}) > 1:
             return
-        y, z = (rows - rows.mean(0) for rows in (by_channel(each, site.shape).double() for each in values[:2]))
+        y, z = (by_channel(each, site.shape).double() for each in values[:2])
+        y, z = y - y.mean(0), z - z.mean(0)
         gains = ((y * z).sum(0) / y.square().sum(0)).nan_to_num(0, 0, 0)
         if gains.any() and (z - y * gains).norm() <= 1e-3 * z.norm():
             floor = _LEAST_GAIN * gains[gains != 0].abs().median()

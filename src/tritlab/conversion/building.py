@@ -49,11 +49,9 @@ class _Tokens:
 
     @cached_property
     def quantized(self) -> tuple[Value, Value]:
-        """The integers, and what 1 stands for in each token."""
-        integers, unit = (
-            apply(compounds.QuantizeTokens(_BYTES), self.values),
-            apply(compounds.Peak(), self.values) / 127,
-        )
+        """The integers, and each token's scale."""
+        integers = apply(compounds.QuantizeTokens(_BYTES), self.values)
+        unit = apply(compounds.Peak(), self.values) / 127
         return integers, unit if self.factor is None else unit * self.factor
 
 
@@ -62,7 +60,8 @@ def _product(x: _Tokens, layer: Linear) -> Value:
     if isinstance(layer.weights, ops.Table):
         y = apply(ops.TableProduct(layer.weights), x.whole)
     else:
-        (integers, unit), terms = x.quantized, list[Value]()
+        integers, unit = x.quantized
+        terms: list[Value] = []
         for first, trits, scales in layer.weights.parts():
             is_all = trits.shape[1] == integers.shape[2]
             part = integers if is_all else apply(ops.Slice(2, first, trits.shape[1]), integers)
@@ -79,13 +78,13 @@ class _Model:
         self.ids, positions = (self.builder.input((self._length,), "int32") for _ in range(2))
         self.builder.name = "model.rotary_emb"
         angles = np.arange(context)[:, None] * self._settings.frequencies
-        cosines, sines = (
-            apply(ops.Embedding(weights=Weights.pack(turn(angles), None)), positions).reshape(
-                (1, self._length, 1, 1, angles.shape[1])
-            )
-            for turn in (np.cos, np.sin)
-        )
-        self._cosines, self._sines = cosines, sines * constant([[-1.0], [1.0]])
+
+        def looked_up(table: np.ndarray) -> Value:
+            rows = apply(ops.Embedding(weights=Weights.pack(table, None)), positions)
+            return rows.reshape((1, self._length, 1, 1, table.shape[1]))
+
+        self._cosines = looked_up(np.cos(angles))
+        self._sines = looked_up(np.sin(angles)) * constant([[-1.0], [1.0]])
 
     def normed(self, module: str, x: Value) -> _Tokens:
         self.builder.name = module
@@ -123,9 +122,8 @@ class _Model:
         return self._linear(f"{path}.o_proj", self._inner(f"{path}.attn_sub_norm", y), settings.hidden)
 
     def feed_forward(self, path: str, x: _Tokens) -> Value:
-        gate = pointwise(
-            ACTIVATIONS[self._settings.activation], self._linear(f"{path}.gate_proj", x, self._settings.inner)
-        )
+        gate = self._linear(f"{path}.gate_proj", x, self._settings.inner)
+        gate = pointwise(ACTIVATIONS[self._settings.activation], gate)
         y = gate * self._linear(f"{path}.up_proj", x, self._settings.inner)
         return self._linear(f"{path}.down_proj", self._inner(f"{path}.ffn_sub_norm", y), self._settings.hidden)
 

@@ -69,7 +69,7 @@ class Checkpoint(ABC):
         """Return any `tokenizer.json`, and how texts end and chats are written."""
 
     def check_shape(self, name: str, found: tuple[int, ...] | None, *shapes: tuple[int, ...]) -> None:
-        """Note that a tensor is read, if it is there and has one of some shapes."""
+        """Mark a tensor as read. Raise an error if it is missing, or has none of these shapes."""
         if found is None:
             raise FileError(f"{self.source} has no tensor {name}.")
         if found not in shapes:
@@ -80,7 +80,8 @@ class Checkpoint(ABC):
 def refusal(source: str, what: str, known: Iterable[object] = ()) -> InputError:
     """Return the error for something that would have to be guessed."""
     listed = ", ".join(map(str, known))
-    return InputError(f"cannot convert {source}: tritlab does not know {what}." + f" It knows {listed}." * bool(listed))
+    hint = f" It knows {listed}." if listed else ""
+    return InputError(f"cannot convert {source}: tritlab does not know {what}.{hint}")
 
 
 def positive(source: str, name: str, value: Any, kind: type = int) -> Any:
@@ -88,7 +89,8 @@ def positive(source: str, name: str, value: Any, kind: type = int) -> Any:
     if value is None:
         raise FileError(f"{source} does not give {name}.")
     if type(value) not in (int, kind) or not 0 < value < 2**40:
-        raise FileError(f"{name} in {source} must be a {'whole ' * (kind is int)}number above 0, not {value!r:.60}.")
+        noun = "whole number" if kind is int else "number"
+        raise FileError(f"{name} in {source} must be a {noun} above 0, not {value!r:.60}.")
     return value
 
 

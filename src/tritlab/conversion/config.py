@@ -55,7 +55,7 @@ class Quantization:
     rms_norm_eps: float = 1e-6
 
     def leaves_in_float(self, module: str) -> bool:
-        """A name stands for the module with that path or ending, and for all inside it."""
+        """Tell whether a name in `modules_to_not_convert` is a module's path, the end of it, or a parent's path."""
         return any(
             module.endswith(key) or re.match(rf"(?:{key})(?:(?<=\.)|(?=\.|$))", module)
             for key in self.modules_to_not_convert

@@ -71,13 +71,8 @@ def _opened(source: str, activation: str | None) -> Checkpoint:
     if path.is_file():
         return GgufCheckpoint(path, activation)
     if not path.is_dir():
-        if (
-            len(path.parts) != 2
-            or path.is_absolute()
-            or source.startswith(".")
-            or path.suffix == ".gguf"
-            or path.parent.exists()
-        ):
+        is_local = path.is_absolute() or source.startswith(".") or path.suffix == ".gguf"
+        if len(path.parts) != 2 or is_local or path.parent.exists():
             raise FileError(f"there is no file or folder {source}.")
         hub = require("huggingface_hub", "hub")
         try:

@@ -66,11 +66,8 @@ class GgufCheckpoint(Checkpoint):
         if self._keys.get("split.count", 1) > 1:
             raise InputError(f"{path} is one of several parts. Join them with llama-gguf-split --merge.")
         self.settings = settings = self._settings(activation or _ACTIVATIONS[self._architecture])
-        if (
-            not activation
-            and self._architecture == "bitnet"
-            and (settings.layers, settings.hidden, settings.inner) == _BITNET_2B
-        ):
+        sizes = settings.layers, settings.hidden, settings.inner
+        if not activation and self._architecture == "bitnet" and sizes == _BITNET_2B:
             warnings.warn(
                 f"{path} has the shape of BitNet b1.58 2B, which was trained with squared ReLU, but its architecture "
                 "'bitnet' means SiLU. If it is that model, pass --activation relu2.",
@@ -97,11 +94,12 @@ class GgufCheckpoint(Checkpoint):
         scaling = given.pop("rope.scaling.type", "linear")
         if scaling not in ("none", "linear"):
             raise refusal(self.source, f"the rotary scaling {scaling!r}", ["none", "linear", "rope_freqs"])
-        given["rope.scaling.factor"] = given.get("rope.scaling.factor", given.pop("rope.scale_linear", 0)) or 1.0
+        older_factor = given.pop("rope.scale_linear", 0)
+        given["rope.scaling.factor"] = given.get("rope.scaling.factor", older_factor) or 1.0  # 0 means no scaling
         factor = take("rope.scaling.factor", kind=float)
-        frequencies = rotary_frequencies(take("rope.freq_base", 1e4, float), min(width, 2**16)) / (
-            1 if scaling == "none" else factor
-        )
+        frequencies = rotary_frequencies(take("rope.freq_base", 1e4, float), min(width, 2**16))
+        if scaling != "none":
+            frequencies = frequencies / factor
         if "rope_freqs.weight" in self._tensors and self._architecture != "bitnet":
             frequencies = frequencies / self._vector("rope_freqs.weight", len(frequencies))
         embedding = self._tensors.get("token_embd.weight")
@@ -141,7 +139,8 @@ class GgufCheckpoint(Checkpoint):
     def _blocks(self, name: str, rows: tuple[int, int] | None = None) -> np.ndarray:
         """Return the bytes of a tensor or of some rows, as (rows, blocks, bytes)."""
         _, kind, shape = self._tensors[name]
-        (block, size), (first, end) = self._gguf.GGML_QUANT_SIZES[kind], rows or (0, math.prod(shape[:-1]))
+        block, size = self._gguf.GGML_QUANT_SIZES[kind]
+        first, end = rows or (0, math.prod(shape[:-1]))
         if shape[-1] % block:
             raise FileError(
                 f"{name} in {self.source} has rows of {shape[-1]}, which its blocks of {block} do not fill."
@@ -158,8 +157,7 @@ class GgufCheckpoint(Checkpoint):
         if (kind := self._type_of(name, (size,))) not in _FLOATS:
             raise refusal(self.source, f"the type {kind} of {name}", _FLOATS)
         values = self._floats(name, self._blocks(name))[0]
-        if not np.isfinite(values).all():
-            raise FileError(f"{name} in {self.source} holds NaN or infinity.")
+        tables.check_finite(f"{name} in {self.source}", values)
         return values
 
     def gains(self, module: str, width: int) -> np.ndarray:
@@ -229,7 +227,7 @@ def _header(path: Path) -> tuple[dict[str, Any], dict[str, _Stored]]:
 
     class Reader(gguf.GGUFReader):
         def _build_tensors(self, start: int, entries: list[Any]) -> None:
-            """The library's own refuses the type I2_S."""
+            """The library's own method refuses the type I2_S."""
             for entry in entries:
                 *_, sides, kind, offset = entry.parts
                 tensors[entry.name] = _Stored(int(start) + int(offset[0]), int(kind[0]), tuple(sides.tolist()[::-1]))

@@ -69,8 +69,11 @@ class TransformersCheckpoint(Checkpoint):
         assert stored
         if stored.dtype not in _TYPES:
             raise refusal(self.source, f"the type {stored.dtype} of {name}", _TYPES)
-        shape, dtype = (rows[1] - rows[0], *stored.shape[1:]) if rows else stored.shape, np.dtype(_TYPES[stored.dtype])
-        offset = stored.offset + (rows[0] * stored.shape[1] * dtype.itemsize if rows else 0)
+        dtype = np.dtype(_TYPES[stored.dtype])
+        shape, offset = stored.shape, stored.offset
+        if rows:
+            shape = (rows[1] - rows[0], *stored.shape[1:])
+            offset += rows[0] * stored.shape[1] * dtype.itemsize
         with store.file_errors("read", stored.path):
             array = np.fromfile(stored.path, dtype, math.prod(shape), offset=offset).reshape(shape)
         if stored.dtype == "BF16":
@@ -79,8 +82,7 @@ class TransformersCheckpoint(Checkpoint):
 
     def _vector(self, name: str, *shapes: tuple[int, ...]) -> np.ndarray:
         values = self._read(name, *shapes).astype(np.float32).ravel()
-        if not np.isfinite(values).all():
-            raise FileError(f"{name} in {self.source} holds NaN or infinity.")
+        tables.check_finite(f"{name} in {self.source}", values)
         return values
 
     def gains(self, module: str, width: int) -> np.ndarray:
@@ -105,9 +107,8 @@ class TransformersCheckpoint(Checkpoint):
         if how.quantization_mode == "online":
             latent = self._vector(name, (outputs, inputs)).reshape(outputs, inputs)
             mean = max(float(np.abs(latent).mean(dtype=np.float64)), _LEAST_MEAN)
-            return Linear(
-                Trits.with_scale(name, np.rint(latent * (1 / mean)).clip(-1, 1).astype(np.int8), mean), bias, norm
-            )
+            trits = np.rint(latent * (1 / mean)).clip(-1, 1).astype(np.int8)
+            return Linear(Trits.with_scale(name, trits, mean), bias, norm)
         scale = self._vector(f"{module}.weight_scale", (1,), (), (outputs,))
         if how.linear_class == "bitlinear":
             with np.errstate(divide="ignore"):
@@ -127,23 +128,19 @@ class TransformersCheckpoint(Checkpoint):
         return np.concatenate([packed >> shift & 3 for shift in (0, 2, 4, 6)])[:outputs].view(np.int8) - 1
 
     def tables(self) -> tuple[Table, Linear]:
-        shape, first, last = (
-            (self.settings.vocabulary, self.settings.hidden),
-            "model.embed_tokens.weight",
-            "lm_head.weight",
-        )
+        shape = self.settings.vocabulary, self.settings.hidden
+        first, last = "model.embed_tokens.weight", "lm_head.weight"
         if "lm_head.weight_scale" in self._tensors:
             return self._table(first, shape), self.linear("lm_head", *shape)
         if not self._config["tie_word_embeddings"]:
             return self._table(first, shape), Linear(self._table(last, shape))
-        embedding, *others = (
-            self._table(name, shape) for name in [n for n in (first, last) if n in self._tensors] or [first]
-        )
+        if last not in self._tensors or first not in self._tensors:
+            table = self._table(last if last in self._tensors else first, shape)
+            return table, Linear(table)
+        embedding, head = self._table(first, shape), self._table(last, shape)
         # transformers does not tie two stored tables that differ.
-        differs = others and not all(
-            np.array_equal(getattr(embedding, k), getattr(others[0], k)) for k in ("codes", "factors")
-        )
-        return embedding, Linear(others[0] if differs else embedding)
+        is_same = np.array_equal(embedding.codes, head.codes) and np.array_equal(embedding.factors, head.factors)
+        return embedding, Linear(embedding if is_same else head)
 
     def wording(self) -> tuple[str | None, Language]:
         definition, options = self._text("tokenizer.json"), self._json("tokenizer_config.json") or {}

@@ -14,7 +14,7 @@ _ELEMENTS = 2**21  # that are worked on at once
 
 
 class Blocks(NamedTuple):
-    """A type of GGUF. `codes` are the bytes of a block that hold its integers, and `extremes` give their ends."""
+    """A block type of GGUF. `codes` are the bytes of its integers. Filled with `extremes`, they give their range."""
 
     codes: slice
     bits: int
@@ -41,14 +41,14 @@ GGUF_TYPES = {
 
 
 def by_rows(shape: tuple[int, ...], part: Callable[[int, int], Table]) -> Table:
-    """Return a table from a function of its rows from one number to below another."""
+    """Build a table in pieces. `part(first, end)` gives the rows from `first` to just before `end`."""
     step = max(1, _ELEMENTS // shape[1] // STRIP) * STRIP
     return Table.joined([part(first, min(first + step, shape[0])) for first in range(0, shape[0], step)])
 
 
 def of_floats(name: str, weights: np.ndarray) -> Table:
     """Return rows in 8 bits, with a scale for each block of up to 128."""
-    _check_finite(name, weights)
+    check_finite(name, weights)
     padded = np.pad(weights, [(0, 0), (0, -weights.shape[1] % ROUND)])
     blocks = padded.reshape(len(weights), -1, math.gcd(padded.shape[1], 128))
     scales = np.abs(blocks).max(axis=2) / 127
@@ -69,8 +69,9 @@ def of_blocks(name: str, blocks: np.ndarray, kind: Blocks, dequantize: Callable[
             data[:, :, kind.codes] = fill
         return np.reshape(dequantize(data.reshape(len(data), -1)), (len(data), -1, kind.size))
 
-    weights, (lows, highs) = floats(None), (floats(fill)[:, :, 0] for fill in kind.extremes)
-    _check_finite(name, weights)
+    weights = floats(None)
+    lows, highs = (floats(fill)[:, :, 0] for fill in kind.extremes)
+    check_finite(name, weights)
     top = kind.top or 2**kind.bits - 1
     scales = (highs - lows) / top
     codes = np.rint((weights - lows[:, :, None]) / np.where(scales, scales, 1)[:, :, None]).clip(0, top)
@@ -78,6 +79,7 @@ def of_blocks(name: str, blocks: np.ndarray, kind: Blocks, dequantize: Callable[
     return Table.pack(codes.astype(np.uint8).reshape(len(blocks), -1), kind.bits, kind.zero or 0, scales, offsets)
 
 
-def _check_finite(name: str, weights: np.ndarray) -> None:
+def check_finite(name: str, weights: np.ndarray) -> None:
+    """Refuse a tensor that holds NaN or infinity."""
     if not np.isfinite(weights).all():
         raise FileError(f"{name} holds NaN or infinity.")

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from tritlab.conversion.tables import check_finite
 from tritlab.errors import FileError, InputError
 
 _LEAST_RUN = 16  # columns. Any float matrix would be ternary with a scale for each weight
@@ -36,12 +37,12 @@ class Trits:
     @classmethod
     def of_floats(cls, name: str, weights: np.ndarray) -> "Trits":
         """From weights that are stored unpacked. A model that was trained in shards has a scale for each."""
-        if not np.isfinite(weights).all():
-            raise FileError(f"{name} holds NaN or infinity.")
+        check_finite(name, weights)
         found = _runs(np.abs(weights), _LEAST_RUN)
         if found is None:
             raise InputError(f"the weights of {name} are not ternary. For a float model, use tritlab compress.")
-        return cls(np.sign(weights).astype(np.int8), found[1], found[0])
+        bounds, scales = found
+        return cls(np.sign(weights).astype(np.int8), scales, bounds)
 
     def rows(self, order: np.ndarray) -> "Trits":
         return Trits(self.values[order], self.scales[order], self.bounds)

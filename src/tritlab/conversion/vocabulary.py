@@ -9,6 +9,7 @@ from tritlab.ir.language import Language, language_of
 
 _UNKNOWN, _CONTROL, _USER_DEFINED = 2, 3, 4  # types of tokens
 _SPACE = "▁"
+_DEFAULTS = {"llama": {"bos_token_id": 1, "eos_token_id": 2}, "gpt2": {"bos_token_id": 11, "eos_token_id": 11}}
 _ENDS = ("<|endoftext|>", "<|end_of_text|>", "<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|end|>", "<end_of_turn>")
 
 _GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)"
@@ -31,9 +32,7 @@ def wording_of(source: str, keys: Mapping[str, Any]) -> tuple[str | None, Langua
     """Return the tokenizer, or None if there is none that is known; and the stop tokens and the chat template."""
     given = {key.removeprefix("tokenizer.ggml."): value for key, value in keys.items() if key.startswith("tokenizer.")}
     kind, tokens = given.get("model"), given.get("tokens") or []
-    given = {"llama": {"bos_token_id": 1, "eos_token_id": 2}, "gpt2": {"bos_token_id": 11, "eos_token_id": 11}}.get(
-        str(kind), {}
-    ) | given
+    given = _DEFAULTS.get(str(kind), {}) | given
     try:
         ids = {token: place for place, token in reversed(list(enumerate(tokens)))}
         places = {name: given.get(f"{name}_id", len(tokens)) for name in ("bos_token", "eos_token")}
@@ -70,10 +69,8 @@ def _of_bytes(ids: dict[str, int], given: Mapping[str, Any], splits: tuple[str, 
     tokenizer = library.Tokenizer(library.models.BPE(ids, merges, ignore_merges=takes_whole_words))
     cuts = [library.pre_tokenizers.Split(library.Regex(pattern), "isolated") for pattern in splits]
     as_bytes = library.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-    tokenizer.pre_tokenizer, tokenizer.decoder = (
-        library.pre_tokenizers.Sequence([*cuts, as_bytes]),
-        library.decoders.ByteLevel(),
-    )
+    tokenizer.pre_tokenizer = library.pre_tokenizers.Sequence([*cuts, as_bytes])
+    tokenizer.decoder = library.decoders.ByteLevel()
     return tokenizer
 
 
@@ -85,18 +82,19 @@ def _of_pieces(ids: dict[str, int], given: Mapping[str, Any]) -> Any:
     merges = [(first, second) for first, second in pairs if first in ids and second in ids]
     unknown = next((token for token, place in ids.items() if place == given.get("unknown_token_id", 0)), None)
     tokenizer = library.Tokenizer(library.models.BPE(ids, merges, unk_token=unknown, byte_fallback=True))
-    normalizers, decoders, leads = library.normalizers, library.decoders, int(given.get("add_space_prefix", True))
-    tokenizer.normalizer = normalizers.Sequence(
-        [*[normalizers.Prepend(_SPACE)] * leads, normalizers.Replace(" ", _SPACE)]
-    )
-    tokenizer.decoder = decoders.Sequence(
-        [decoders.Replace(_SPACE, " "), decoders.ByteFallback(), decoders.Fuse(), *[decoders.Strip(" ", 1, 0)] * leads]
-    )
+    normalizers, decoders = library.normalizers, library.decoders
+    normalizing = [normalizers.Replace(" ", _SPACE)]
+    decoding = [decoders.Replace(_SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
+    if given.get("add_space_prefix", True):
+        normalizing.insert(0, normalizers.Prepend(_SPACE))
+        decoding.append(decoders.Strip(" ", 1, 0))
+    tokenizer.normalizer = normalizers.Sequence(normalizing)
+    tokenizer.decoder = decoders.Sequence(decoding)
     return tokenizer
 
 
 def _add_marks(tokenizer: Any, tokens: list[str], types: list[int]) -> None:
-    """Let the tokens that are never cut be found in a text."""
+    """Register the control and user-defined tokens, so that the tokenizer finds them whole in a text."""
     added = require("tokenizers", "text").AddedToken
     marks = [
         (token, kind) for token, kind in zip(tokens, types, strict=False) if kind in (_UNKNOWN, _CONTROL, _USER_DEFINED)

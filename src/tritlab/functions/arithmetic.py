@@ -19,18 +19,20 @@ def _scaled(y: Number, alpha: float) -> Number:
 
 
 def _has_alpha(_x: Any, _y: Any, alpha: float = 1) -> bool:
-    """torch fuses that product with the sum, on some processors."""
+    """On some processors, torch fuses the product by `alpha` with the sum."""
     return alpha != 1
 
 
 def _has_tensor_bounds(_x: Any, *bounds: Any) -> bool:
-    """Which of two zeros torch then gives depends on the element's place in a vector."""
+    """With tensors as bounds, whether torch gives +0 or -0 depends on the element's place in a vector."""
     return not all(isinstance(bound, int | float | None) for bound in bounds)
 
 
 def divide(x: Number, y: Number, rounding_mode: str | None = None) -> Term:
     quotient = Term.of(x) / y
-    return quotient if rounding_mode is None else quotient.floor() if rounding_mode == "floor" else quotient.truncated()
+    if rounding_mode is None:
+        return quotient
+    return quotient.floor() if rounding_mode == "floor" else quotient.truncated()
 
 
 def maximum(x: Term, y: Term) -> Term:

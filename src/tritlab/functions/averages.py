@@ -46,7 +46,12 @@ def average_pool(
         counts.append([min(begin + length, side + pad) - begin for begin in begins])
     check(all(spans), "its window is larger than its input")
     areas = np.outer(counts[0], counts[1])
-    divisors = np.full_like(areas, divisor_override) if divisor_override else areas if count_include_pad else None
+    if divisor_override:
+        divisors = np.full_like(areas, divisor_override)
+    elif count_include_pad:
+        divisors = areas
+    else:
+        divisors = None
     return _averaged(x, spans[0], spans[1], divisors)
 
 

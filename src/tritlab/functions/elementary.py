@@ -96,9 +96,8 @@ def power(base: Term | float, exponent: Term | float) -> Term:
         return _whole_power(base, int(exponent)) if exponent >= 0 else 1 / _whole_power(base, -int(exponent))
     y = Term.of(exponent)
     magnitude = exp(y * log(abs(base)))
-    of_negative = y.equals(y.floor()).select(
-        (y * 0.5).equals((y * 0.5).floor()).select(magnitude, -magnitude), math.nan
-    )
+    is_whole, is_even = y.equals(y.floor()), (y * 0.5).equals((y * 0.5).floor())
+    of_negative = is_whole.select(is_even.select(magnitude, -magnitude), math.nan)
     return y.equals(0).select(1.0, (base < 0).select(of_negative, magnitude))
 
 

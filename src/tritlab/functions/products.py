@@ -39,6 +39,12 @@ def _with_four_axes(x: Value, middle: Sequence[int]) -> Value:
     return x.reshape((x.shape[0], math.prod(x.shape[1:-2]), *x.shape[-2:]))
 
 
+def _unstacked(y: Value, middle: Sequence[int], has_new_axis: bool) -> Value:
+    """Undo `_with_four_axes` and `_aligned` on a result."""
+    shape = (y.shape[0], *middle, *y.shape[2:])
+    return y.reshape(shape[1:] if has_new_axis else shape)
+
+
 def matmul(a: Value, b: Value) -> Value:
     """Return torch's product, in which each sum adds its terms in turn."""
     if b.rank == 1:
@@ -53,7 +59,7 @@ def matmul(a: Value, b: Value) -> Value:
     stacks, has_new_axis = _aligned([a, b])
     middle = _middle(stacks)
     y = apply(ops.MatMul(), *(_with_four_axes(x, middle) for x in stacks))
-    return y.reshape((y.shape[0], *middle, *y.shape[2:])[has_new_axis:])
+    return _unstacked(y, middle, has_new_axis)
 
 
 def added_product(x: Value, a: Value, b: Value, beta: float = 1, alpha: float = 1) -> Value:
@@ -67,7 +73,7 @@ def _additive(mask: Value) -> Value:
 
 
 def _simplified(mask: Value | None, is_causal: bool, scores: tuple[int, int]) -> tuple[Value | None, bool]:
-    """Return no mask for a constant one that hides nothing, or just the future. That changes no bit."""
+    """Drop a constant mask that hides nothing, and turn a causal one into `is_causal`. That changes no bit."""
     if mask is not None and mask.array is not None:
         future = np.where(np.tri(*scores, dtype=bool), 0, -np.inf)
         if not mask.array.any() or (mask.array == future).all():
@@ -90,15 +96,18 @@ def attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Value:
-    mask, is_causal = _simplified(mask and _additive(mask), is_causal, (q.shape[-2], k.shape[-2]))
-    stacks, has_new_axis = _aligned([q, k, v, *([mask] if mask else [])])
+    """Return `scaled_dot_product_attention` as one operation. Like `float_attention`, it takes torch's arguments."""
+    if mask is not None:
+        mask = _additive(mask)
+    mask, is_causal = _simplified(mask, is_causal, (q.shape[-2], k.shape[-2]))
+    stacks, has_new_axis = _aligned([q, k, v] if mask is None else [q, k, v, mask])
     middle = _middle(stacks)
     # Heads that share their keys and values keep doing so.
     shared = (*middle[:-1], *_middle(stacks[1:3])[-1:])
     q, k, v, *masks = map(_with_four_axes, stacks, (middle, shared, shared, middle))
-    q, k, v = (_with_heads(x, heads) for x, heads in ((q, middle), (k, shared), (v, shared)))
+    q, k, v = _with_heads(q, middle), _with_heads(k, shared), _with_heads(v, shared)
     y = apply(compounds.Attention(_scale_for(q, dropout_p, scale), is_causal), q, k, v, *masks)
-    return y.reshape((y.shape[0], *middle, *y.shape[2:])[has_new_axis:])
+    return _unstacked(y, middle, has_new_axis)
 
 
 def _with_heads(x: Value, sides: Sequence[int]) -> Value:

@@ -48,7 +48,12 @@ def resize_smoothly(x: Value, sides: Sequence[int], align_corners: bool, *factor
     for axis, side, factor in reversed(list(zip(range(2, x.rank), sides, factors, strict=True))):
         given = x.shape[axis]
         if side != given:
-            scale = (given - 1) / max(side - 1, 1) * (side > 1) if align_corners else 1 / (factor or side / given)
+            if not align_corners:
+                scale = 1 / (factor or side / given)
+            elif side > 1:
+                scale = (given - 1) / (side - 1)
+            else:
+                scale = 0.0
             centres, reach = (np.arange(side) + 0.5) * scale, max(scale, 1)
             entries = np.floor(centres - reach + 0.5) + np.arange(2 * math.ceil(reach) + 1)[:, None]
             weights = (1 - np.abs(entries + 0.5 - centres) / reach).clip(0) * (entries >= 0) * (entries < given)

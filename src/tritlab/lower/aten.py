@@ -19,7 +19,7 @@ from tritlab.ir.builder import Value, constant
 from tritlab.ir.types import ACROSS_BATCH, check
 from tritlab.lower import batch_axis, indexing, layers, movement, pooling
 from tritlab.quant import fixed_order
-from tritlab.quant.dispatch import Kernels, in_full, is_composite, name_of, needs_replacing
+from tritlab.quant.dispatch import Kernels, by_name, in_full, is_composite, name_of, needs_replacing
 
 UNKNOWN = "the runtime has no such operation"
 
@@ -37,7 +37,7 @@ _BATCH_NORMS: dict[str, Callable[..., Sequence[Any]]] = {
     "_native_batch_norm_legit_no_training": lambda *args: (*args[:5], False, *args[5:]),
     "_batch_norm_no_update": lambda *args: (*args[:5], False, *args[5:]),
 }
-# Whichever part of these stopped the lowering would name the wrong cause.
+# These are refused whole. If they were decomposed, the error would blame whichever part failed first.
 _WHOLES = {"lstm", "gru", "rnn_tanh", "rnn_relu"}
 _SMALL_MATRIX = 1024  # elements
 # Their results depend on their argument's shape alone.
@@ -105,24 +105,25 @@ class Lowering:
         name, first = name_of(operation), results if isinstance(results, Tensor) else results[0]
         check(all(type(side) is int for side in first.shape), "the shape of its result depends on the input's values")
         positional, options = in_full(operation, args, kwargs)
-        named = dict(zip((each.name for each in operation._schema.arguments), positional, strict=False))
+        named = by_name(operation, positional)
         call = batch_axis.shifted_call(name, named, first.shape, self.batch) if first.numel() else None
         if call is None:
             is_batch = first.dim() and len(first) % self.batch == 0
             check(is_batch, "it changes the batch axis, and a program treats each input alone")
         if not first.numel():
             return torch.zeros(first.shape, dtype=first.dtype)  # type: ignore[return-value]
-        shape, element = call.shape if call else (len(first) // self.batch, *first.shape[1:]), element_of(first)
+        shape = call.shape if call else (len(first) // self.batch, *first.shape[1:])
+        element = element_of(first)
         if name in movement.SELECTING:
             check(isinstance(args[0], Value) and not _has_values(positional[1:]), "its options depend on the input")
-            values: Any = movement.selection(operation, *((call.arguments, 1) if call else (positional, self.batch)))
+            arguments, batch = (call.arguments, 1) if call else (positional, self.batch)
+            values: Any = movement.selection(operation, arguments, batch)
         else:
             values = self._apply(name, call.arguments if call else positional, options, shape, element)
-            is_replaced = (
-                name in _BATCH_NORMS or name == "native_batch_norm" or needs_replacing(operation, args, kwargs)
-            )
+            defined = "native_batch_norm" if name in _BATCH_NORMS else name
+            is_replaced = defined == "native_batch_norm" or needs_replacing(operation, args, kwargs)
             if is_replaced and name not in RULES and element == "float32":
-                self._note("native_batch_norm" if name in _BATCH_NORMS else name)
+                self._note(defined)
         values = values if isinstance(values, list) else [values]
         values[0] = values[0].to(element)
         check(values[0].shape == shape, ACROSS_BATCH)
@@ -134,7 +135,8 @@ class Lowering:
         if name in ("matmul", "mm", "linear") and (product := self._product(name, *arguments)):
             return product
         if name in RULES:
-            self._note("native_batch_norm" if name == "instance_norm" else None)
+            if name == "instance_norm":
+                self._note("native_batch_norm")
             return RULES[name](shape, *arguments, **options)
         if name == ATTENTION and name not in self._scope:
             return products.float_attention(*arguments, **options)
@@ -153,8 +155,8 @@ class Lowering:
         self._note("mm")
         return products.matmul(x, y)
 
-    def _note(self, replaced: str | None) -> None:
-        if replaced and replaced not in self._scope:
+    def _note(self, replaced: str) -> None:
+        if replaced not in self._scope:
             self.inexact[self._module] = None
 
 

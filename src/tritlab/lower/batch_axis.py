@@ -20,7 +20,7 @@ from tritlab.lower.movement import RESHAPES, UNCHANGED
 
 
 class Place(NamedTuple):
-    """The axis that holds the batch, and how many times the batch comes round along it."""
+    """The axis that holds the batch, and how many times the batch repeats along it."""
 
     axis: int = 0
     outer: int = 1
@@ -140,7 +140,7 @@ def _order(name: str, arguments: dict[str, Any], rank: int) -> list[int]:
 
 
 def _after_reshape(repeats: int, result: Sequence[int], batch: int) -> Place:
-    """Return the place of a batch that comes round this many times in the whole tensor."""
+    """Return the place of a batch that repeats this many times in the whole tensor."""
     for axis, side in enumerate(result):
         if side % (repeats * batch) == 0:
             return Place(axis, repeats)
@@ -156,7 +156,7 @@ def _after_dims(arguments: dict[str, Any], key: str, axis: int, given_rank: int,
     check(dims and (rank > given_rank or axis not in dims), ACROSS_BATCH)
     arguments[key] = dims[0] - larger if isinstance(given, int) else [dim - larger for dim in dims]
     if rank > given_rank:
-        return axis + (dims[0] <= axis)
+        return axis + 1 if dims[0] <= axis else axis
     return axis - sum(dim < axis for dim in dims) if rank < given_rank else axis
 
 

@@ -48,7 +48,7 @@ class LayerCall:
 
 @dataclass(frozen=True)
 class Captured:
-    """A model's operations, in which only an operation's own result shows what it changed in place."""
+    """A model's traced operations. An in-place change is seen only through that operation's own result."""
 
     sources: list[fx.Node]
     results: list[fx.Node]
@@ -89,7 +89,7 @@ def plain(output: Any) -> Any:
 
 
 def _is_kept(part: Any) -> bool:
-    """A program's sessions have a cache of their own, in place of transformers'."""
+    """Drop None and transformers' key-value cache. A program's sessions have a cache of their own."""
     return part is not None and not hasattr(part, "get_seq_length")
 
 
@@ -100,9 +100,8 @@ def capture(model: nn.Module, example: Example, guard: AbstractContextManager[An
 
     def record(layer: QuantLayer, x: Tensor, weight: Tensor, bias: Tensor | None, product: Product) -> Tensor:
         y = QuantLayer.quantized_product(layer, x, weight, bias, product)
-        made[layer].append(
-            LayerCall(layer, weight.detach(), None if bias is None else bias.detach(), product, [*y.shape])
-        )
+        own_bias = None if bias is None else bias.detach()
+        made[layer].append(LayerCall(layer, weight.detach(), own_bias, product, [*y.shape]))
         return y
 
     with guard, ExitStack() as diversions:
@@ -116,7 +115,8 @@ def capture(model: nn.Module, example: Example, guard: AbstractContextManager[An
     pending: dict[QuantLayer, Iterator[LayerCall]] = {layer: iter(made[layer]) for layer in layers}
 
     def mark(layer: QuantLayer, x: Tensor, weight: Tensor, bias: Tensor | None, _product: Product) -> Tensor:
-        calls.append(made_call := next(pending[layer]))
+        made_call = next(pending[layer])
+        calls.append(made_call)
         # A weight that is computed, and a bias, go in so that it shows if they depend on the input.
         others = [part for part in (None if weight is layer.parameter() else weight, bias) if part is not None]
         return _opaque(x, others, len(calls) - 1, made_call.shape)

@@ -1,4 +1,4 @@
-"""`compile`: capture a quantised model, translate it, fold it, and check the result against the model."""
+"""`compile`: capture a quantized model, translate it, fold it, and check the result against the model."""
 
 import warnings
 from collections.abc import Iterable, Iterator
@@ -51,13 +51,13 @@ def compile(
     Args:
         model: A model from `quantize`, on any device, and wrapped or not.
         example: A batch of inputs: a tensor, a tuple of positional arguments, or a dict of keyword arguments. The
-            program takes them in the same form, and any batch size. Arguments that are no tensors stay fixed.
+            program takes them in the same form, and any batch size. Arguments that are not tensors stay fixed.
         classes: A name for each output.
         max_length: Lets axis 1 of the sequences have any length up to this one.
         sequences: The keys or places of the inputs that are sequences. The default is all whose axis 1 equals the
             first input's.
-        tokenizer: Of a causal language model, from transformers or tokenizers. It is stored with its chat template,
-            so that `Program.generate` takes text.
+        tokenizer: A causal language model's tokenizer, from transformers or tokenizers. It is stored with its chat
+            template, so that `Program.generate` takes text.
     """
     check_tokenizer(tokenizer, max_length)
     original, model = model, copy_model(model)
@@ -109,9 +109,8 @@ def _for_any_length(
         with _refusals("this model"):
             graphs.append(_graph(captured, sequences.at(length), classes))
         outputs[length] = captured.output
-    if any(isinstance(module, nn.RNNBase) for module in model.modules()) and len(graphs[0].nodes) != len(
-        graphs[1].nodes
-    ):
+    is_recurrent = any(isinstance(module, nn.RNNBase) for module in model.modules())
+    if is_recurrent and len(graphs[0].nodes) != len(graphs[1].nodes):
         raise CompileError("a recurrent layer is compiled at the example's length. Leave out max_length.")
     with _refusals("this model for every length", " Without max_length, it compiles at the example's length."):
         program = _program(with_language(for_any_length(graphs[1], graphs[0], longest, other), model, tokenizer))
@@ -167,7 +166,7 @@ def _checked_rows(x: Tensor) -> Tensor:
 
 def _check_model(model: nn.Module) -> None:
     if not any(isinstance(module, QuantLayer) for module in model.modules()):
-        raise CompileError("this model has no quantised layer. Pass the model that tritlab.quantize returned.")
+        raise CompileError("this model has no quantized layer. Pass the model that tritlab.quantize returned.")
     for name, tensor in (*model.named_parameters(), *model.named_buffers()):
         if tensor.is_floating_point() and tensor.dtype != torch.float32:
             raise CompileError(f"cannot compile {name}: it is {tensor.dtype}. Call model.float() first.")
@@ -197,9 +196,8 @@ def _agrees(program: Program, batch: Example, expected: object) -> bool:
 def _warn_of_inexactness(graph: Graph) -> None:
     causes = []
     if graph.float_layers():
-        causes.append(
-            f"floats are summed in {', '.join(dict.fromkeys(graph.float_layers()))}, in another order than torch's"
-        )
+        layers = ", ".join(dict.fromkeys(graph.float_layers()))
+        causes.append(f"floats are summed in {layers}, in another order than torch's")
     if graph.inexact:
         causes.append(f"{', '.join(graph.inexact)} calls torch's own functions, since quantize did not see it do so")
     warnings.warn(

@@ -1,4 +1,4 @@
-"""What a causal model of transformers and its tokenizer tell a program."""
+"""What a program stores of a causal model of transformers: its stop tokens, its tokenizer and its chat template."""
 
 from dataclasses import replace
 from typing import Any

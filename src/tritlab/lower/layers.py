@@ -42,7 +42,9 @@ def sums(x: Value, filters: np.ndarray, levels: Levels | None, product: Product,
     size, dilation = (filters.shape[2], filters.shape[3]), pair(product.dilation, axes, 1)
     if isinstance(product.padding, str):
         # For "same", torch puts the odd pixel after the input.
-        tall, wide = ((k - 1) * d * (product.padding == "same") for k, d in zip(size, dilation, strict=True))
+        tall, wide = 0, 0
+        if product.padding == "same":
+            tall, wide = ((k - 1) * d for k, d in zip(size, dilation, strict=True))
         own = tall // 2, wide // 2, tall - tall // 2, wide - wide // 2
     else:
         own = (*pair(product.padding, axes, 0), *pair(product.padding, axes, 0))
@@ -61,7 +63,8 @@ def _transposed(
     """
     stride, dilation = np.array(pair(product.stride, axes, 1)), np.array(pair(product.dilation, axes, 1))
     padding, extra = np.array(pair(product.padding, axes, 0)), np.array(pair(product.output_padding, axes, 0))
-    (outputs, inputs, *size), groups, sides = filters.shape, product.groups, np.array(x.type.map[1:])
+    outputs, inputs, *size = filters.shape
+    groups, sides = product.groups, np.array(x.type.map[1:])
     reach = (np.array(size) - 1) * dilation + 1
     taps, wanted = -(-reach // stride), (sides - 1) * stride + reach + extra - 2 * padding
 
@@ -76,7 +79,9 @@ def _transposed(
     window = Window(tuple(taps.tolist()), padding=(*(taps - 1).tolist(), *after.tolist()))
     y = apply(ops.Conv(weights=Weights.pack(weights, levels), window=window, groups=groups), x)
 
-    rows, (height, width), (down, across) = x.shape[0], y.type.map[1:], stride.tolist()
+    rows = x.shape[0]
+    height, width = y.type.map[1:]
+    down, across = stride.tolist()
     y = y.reshape((rows, groups, down, across, outputs // groups, height, width)).permute([0, 1, 4, 5, 2, 6, 3])
     y = y.reshape((rows, outputs, height * down, width * across))
     y = y.take(2, padding[0] + np.arange(wanted[0])).take(3, padding[1] + np.arange(wanted[1]))
@@ -85,8 +90,11 @@ def _transposed(
 
 def by_channel(values: Value | None, product: Product, y: Value) -> Value | None:
     """Return a number for each output channel, or one for all, shaped to broadcast against a product's result."""
+    if values is None:
+        return None
     is_convolution = isinstance(product, Convolution | TransposedConvolution)
-    return values and values.reshape((values.type.size, *[1] * (y.rank - 2) * is_convolution))
+    spatial = [1] * (y.rank - 2) if is_convolution else []
+    return values.reshape((values.type.size, *spatial))
 
 
 def _on_floats(x: Value, weight: Value, bias: Value | None, product: Product) -> Value:

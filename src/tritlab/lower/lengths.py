@@ -89,7 +89,7 @@ class _Unifier:
         return replace(op, shape=self._shape(op.shape, short.shape))
 
     def reshape(self, op: ops.Reshape, short: ops.Reshape, inputs: list[Value]) -> ops.Op:
-        """One side may hold the length twice, as a flattened map of attention does. It is what the others leave."""
+        """One side may hold the length twice, as a flattened map of attention does. It is inferred from the others."""
         shape, size = self._shape(op.shape, short.shape), inputs[0].type.size
         for axis in range(len(shape)):
             others = math.prod(shape[:axis] + shape[axis + 1 :])
@@ -132,9 +132,8 @@ class _Unifier:
         check(len(literals[0]) == len(literals[1]), _DIFFERS)
         check(replace(short.expression, literals=literals[0]) == expression and op.dtype == short.dtype, _DIFFERS)
         places = {}
-        for bits, long, other in zip(
-            literals[0], *np.array(literals, np.uint32).view(np.float32).tolist(), strict=True
-        ):
+        longs, others = np.array(literals, np.uint32).view(np.float32).tolist()
+        for bits, long, other in zip(literals[0], longs, others, strict=True):
             if long != other and not np.isnan(long):
                 places[bits] = len(inputs)
                 inputs.append(self._counted(self._even(long, other), inputs[0].rank))

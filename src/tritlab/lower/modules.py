@@ -30,10 +30,13 @@ def lower_call(call: LayerCall | ExactNorm, x: Value) -> Value:
     if (gains := input_gains(call.layer)) is not None:
         x = x * _floats(gains)
     weights = call.product.part_of(call.layer.weight_terms(call.weight))
-    bias, quantizer = None if call.bias is None else _floats(call.bias), call.layer.input_quantizer
-    inputs, sizes = (
-        _token_terms(call, quantizer, x) if quantizer and quantizer.token_measure else (_input_terms(call, x), None)
-    )
+    bias = None if call.bias is None else _floats(call.bias)
+    quantizer = call.layer.input_quantizer
+    sizes: Value | None = None
+    if quantizer and quantizer.token_measure:
+        inputs, sizes = _token_terms(call, quantizer, x)
+    else:
+        inputs = _input_terms(call, x)
     if len(inputs) == len(weights) == 1:
         return _product(call, *inputs[0], weights[0], bias, padding, sizes)
     parts = (_product(call, codes, scale, weight, None, padding) for codes, scale in inputs for weight in weights)
@@ -57,22 +60,25 @@ def _without_zero_padding(call: LayerCall, x: Value) -> tuple[Value, layers.Padd
 
     That needs a quantizer that takes 0 to 0.
     """
-    sides, quantizer = [0, 0, 0, 0], call.layer.input_quantizer
+    top = left = bottom = right = 0
+    quantizer = call.layer.input_quantizer
     if isinstance(call.product, Convolution) and not call.product.border and quantizer:
         facts = describe(quantizer)
         while facts.grid.spacing == 1 and facts.offsets == [None] and x.builder:
             node = x.builder.nodes[x.index]
-            op, source = node.op, x.builder.value(node.inputs[0]) if node.inputs else x
+            op = node.op
             if not isinstance(op, ops.Select) or op.axis < 2 or op.fill_value != 0:
                 break
+            source = x.builder.value(node.inputs[0])
             if not (padding := op.padding(source.shape[op.axis])):
                 break
             before, after = padding
-            is_width = op.axis == x.rank - 1
-            sides[is_width] += before
-            sides[2 + is_width] += after
+            if op.axis == x.rank - 1:
+                left, right = left + before, right + after
+            else:
+                top, bottom = top + before, bottom + after
             x = source
-    return x, (sides[0], sides[1], sides[2], sides[3])
+    return x, (top, left, bottom, right)
 
 
 def _input_terms(call: LayerCall, x: Value) -> list[tuple[Value, Tensor]]:
@@ -91,12 +97,8 @@ def _token_terms(call: LayerCall, quantizer: Quantizer, x: Value) -> tuple[list[
     """Return the terms of tokens that are brought to the standard size, and their own sizes."""
     facts, standard, x = describe(quantizer), standard_size(quantizer, x.shape[-1]), x.to("float32")
     is_peak = quantizer.token_measure == "peak"
-    if (
-        is_peak
-        and facts.offsets == [None]
-        and facts.scale.item() == facts.grid.spacing == 1
-        and call.layer.weight_quantizer
-    ):
+    only_rounds = facts.offsets == [None] and facts.scale.item() == facts.grid.spacing == 1
+    if is_peak and only_rounds and call.layer.weight_quantizer:
         codes = apply(compounds.QuantizeTokens(Levels(*facts.grid)), x)
         return [(codes, term_scales(quantizer)[0] / standard)], apply(compounds.Peak(), x)
     sizes = apply(compounds.Peak() if is_peak else compounds.Magnitude(), x)
@@ -117,7 +119,8 @@ def _product(
     codes, scale = weight.codes.detach().numpy().copy(), (weight.scale * input_scale).flatten()
     if levels and levels.spacing == 2:
         silent = product.rows_of(layer.silent_filters(call.weight))
-        codes[silent.numpy()], scale = levels.high, scale.masked_fill(silent, 0)
+        codes[silent.numpy()] = levels.high
+        scale = scale.masked_fill(silent, 0)
         levels = levels if codes.all() else replace(levels, spacing=1)  # it was pruned after `quantize`
 
     if isinstance(product, Lookup):

@@ -135,9 +135,8 @@ def _slice_scatter(
         return part
     written = range(side)[start:end:step]
     if step == 1:
-        before, after = (
-            [x.take(axis, kept)] if kept else [] for kept in (range(written.start), range(written.stop, side))
-        )
+        before = [x.take(axis, range(written.start))] if written.start > 0 else []
+        after = [x.take(axis, range(written.stop, side))] if written.stop < side else []
         return _cat(shape, [*before, part, *after], axis)
     places = np.arange(side)
     places[written] = side + np.arange(len(written))
@@ -147,9 +146,8 @@ def _slice_scatter(
 def _select_scatter(shape: Shape, x: Value, part: Value, dim: int, index: int) -> Value:
     axis, start = dim % x.rank, index % x.shape[dim]
     check(axis, ACROSS_BATCH)
-    return _slice_scatter(
-        shape, x, part.reshape((*part.shape[:axis], 1, *part.shape[axis:])), axis, start, start + 1, 1
-    )
+    part = part.reshape((*part.shape[:axis], 1, *part.shape[axis:]))
+    return _slice_scatter(shape, x, part, axis, start, start + 1, 1)
 
 
 def _pixel_shuffle(shape: Shape, x: Value, factor: int) -> Value:

@@ -21,12 +21,13 @@ def _max_pool(axes: int, shape: Shape, x: Value, size: Sequence[int], *options: 
     top, left = pair(padding, axes, 0)
     window = Window(pair(size, axes, 1), pair(stride or size, axes, 1), pair(dilation, axes, 1))
     # The far sides get what padding the output's size calls for, which also covers ceil_mode.
-    bottom, right = (
-        max(0, (count - 1) * window.stride[axis] + (window.size[axis] - 1) * window.dilation[axis] + 1 - side - before)
-        for axis, (count, side, before) in enumerate(
-            zip(pair(shape[2:], axes, 1), x.type.map[1:], (top, left), strict=True)
-        )
-    )
+    counts, sides = pair(shape[2:], axes, 1), x.type.map[1:]
+
+    def padding_after(axis: int, before: int) -> int:
+        reach = (counts[axis] - 1) * window.stride[axis] + (window.size[axis] - 1) * window.dilation[axis] + 1
+        return max(0, reach - sides[axis] - before)
+
+    bottom, right = padding_after(0, top), padding_after(1, left)
     return apply(ops.MaxPool(replace(window, padding=(top, left, bottom, right))), x.to("float32"))
 
 

@@ -1,4 +1,4 @@
-"""Keep once what a graph has twice: the weights of a layer that runs again, a constant, or an operation's result."""
+"""Remove a graph's duplicates: the weights of a layer that runs again, a constant, or an operation's result."""
 
 from collections.abc import Hashable
 from dataclasses import fields, replace
@@ -13,7 +13,7 @@ from tritlab.ir.weights import Weights
 
 
 def contents(value: Any) -> Hashable:
-    """Return what tells an operation, or one of its fields, from any that means something else."""
+    """Return a key for an operation, or for one of its fields. Only those that mean the same have equal keys."""
     if isinstance(value, np.ndarray):
         return value.dtype.name, value.shape, xxh3_128_digest(value.tobytes())
     if isinstance(value, ops.Op | Weights):
@@ -23,7 +23,7 @@ def contents(value: Any) -> Hashable:
 
 
 def _is_long_run(indices: np.ndarray) -> bool:
-    """Tell whether a slice should stand for indices. Those of its gates would fill a recurrent network's file."""
+    """Tell whether to store indices as a slice. Otherwise those of a recurrent network's gates would fill its file."""
     return len(indices) >= 16 and indices[0] >= 0 and bool((np.diff(indices) == 1).all())
 
 
@@ -39,7 +39,8 @@ def shared(graph: Graph) -> Graph:
             op = replace(op, weights=weights.setdefault(contents(op.weights), op.weights))
         if isinstance(op, ops.Select) and _is_long_run(op.indices):
             op = ops.Slice(op.axis, int(op.indices[0]), len(op.indices))
-        numbers.append(known.setdefault(value if isinstance(op, ops.Input) else (contents(op), inputs), len(nodes)))
+        key = value if isinstance(op, ops.Input) else (contents(op), inputs)  # inputs are never merged
+        numbers.append(known.setdefault(key, len(nodes)))
         if numbers[-1] == len(nodes):
             nodes.append(Node(op, inputs, node.name))
     return replace(graph, nodes=tuple(nodes), outputs=tuple(replace(y, value=numbers[y.value]) for y in graph.outputs))

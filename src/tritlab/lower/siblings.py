@@ -1,4 +1,4 @@
-"""Make one layer of those that give attention its queries, keys and values from the same tokens.
+"""Fuse the layers that give attention its queries, keys and values from the same tokens into one.
 
 A table of sums then serves all three. No bit changes, since each output channel is worked out alone.
 """

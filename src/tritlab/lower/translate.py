@@ -20,7 +20,7 @@ from tritlab.lower.batch_axis import Shifted, along_last_axis
 from tritlab.lower.capture import OPAQUE, Captured, module_path
 from tritlab.lower.modules import lower_call, works_on_last_axis
 from tritlab.quant import fixed_order
-from tritlab.quant.dispatch import in_full, name_of
+from tritlab.quant.dispatch import by_name, in_full, name_of
 from tritlab.quant.example import tensors_in
 
 
@@ -55,8 +55,10 @@ class Translation:
         except (InvalidGraphError, OutOfRangeError) as error:
             # A stand-in for the result lets the walk go on, to the blockers further down.
             if str(error) == UNKNOWN or self._misshapen.isdisjoint(node.all_input_nodes):
-                advice = ADVICE.get(name_of(node.target))
-                self._blockers[kind, f"{error}.{f' {advice}' if advice else ''}"][self.builder.name] = None
+                cause = f"{error}."
+                if advice := ADVICE.get(name_of(node.target)):
+                    cause += f" {advice}"
+                self._blockers[kind, cause][self.builder.name] = None
             results = node.meta.get("val")
             stand_ins = [self._stand_in(node, result) for result in tensors_in(results)]
             self._values[node] = stand_ins[0] if isinstance(results, Tensor) else stand_ins
@@ -67,7 +69,12 @@ class Translation:
         is_fixed = all(type(side) is int for side in result.shape)
         if (rows, rest) != (1, 0) or not is_fixed or result.dtype not in ELEMENTS:
             self._misshapen.add(node)
-        element = "float32" if result.is_floating_point() else "bool" if result.dtype == torch.bool else "int32"
+        if result.is_floating_point():
+            element = "float32"
+        elif result.dtype == torch.bool:
+            element = "bool"
+        else:
+            element = "int32"
         return self.builder.input([1] * len(sides[1:]) if result.numel() > 2**28 else sides[1:], element)
 
     def _translate(self, node: fx.Node) -> Any:
@@ -77,7 +84,8 @@ class Translation:
         kwargs: Any = fx.map_arg(node.kwargs, self._values.__getitem__)
         if target is operator.getitem:
             check(isinstance(args[0], list | tuple) and args[1] < len(args[0]), "the runtime does not give this result")
-            self._misshapen.update([node] if node.args[0] in self._misshapen else [])
+            if node.args[0] in self._misshapen:
+                self._misshapen.add(node)
             return args[0][args[1]]
         if target is OPAQUE:
             check(not any(isinstance(part, Value) for part in args[1]), "its weight or its bias depends on the input")
@@ -116,12 +124,9 @@ class Translation:
 
 def _is_random(operation: OpOverload, args: Any, kwargs: Any) -> bool:
     """Tell whether a call draws random numbers. Dropout does only while it is active."""
-    given = dict(
-        zip((each.name for each in operation._schema.arguments), in_full(operation, args, kwargs)[0], strict=False)
-    )
-    return torch.Tag.nondeterministic_seeded in operation.tags and bool(
-        given.get("train", given.get("dropout_p", True))
-    )
+    given = by_name(operation, in_full(operation, args, kwargs)[0])
+    is_active = given.get("train", given.get("dropout_p", True))
+    return torch.Tag.nondeterministic_seeded in operation.tags and bool(is_active)
 
 
 def _ancestry(results: list[fx.Node]) -> list[fx.Node]:

@@ -1,4 +1,8 @@
-"""Plain float topologies: the program spaces that `quantize` starts from."""
+"""Plain float networks for `quantize` to start from.
+
+In each function, `width` sets the number of channels or units, `classes` the number of outputs, and `input_shape` the
+shape of one input, with the channels first and without the batch.
+"""
 
 from tritlab.nets.attention import vit
 from tritlab.nets.binary import bi_real, group_net

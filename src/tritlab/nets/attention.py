@@ -32,10 +32,9 @@ class _Patches(nn.Module):
         self.positions = nn.Parameter(0.02 * torch.randn(1, 1 + (tall // patch) * (wide // patch), width))
 
     def forward(self, x: Tensor) -> Tensor:
-        return (
-            torch.cat([self.token.expand(len(x), -1, -1), self.project(x).flatten(2).transpose(1, 2)], 1)
-            + self.positions
-        )
+        token = self.token.expand(len(x), -1, -1)
+        patches = self.project(x).flatten(2).transpose(1, 2)
+        return torch.cat([token, patches], 1) + self.positions
 
 
 class _First(nn.Module):

@@ -11,7 +11,7 @@ from tritlab.nets.sizes import check_sizes
 
 
 class _RealShortcut(nn.Module):
-    """y = norm(conv(hardtanh(x))) + x. The clip is what the input stair does in any case, and serves the float twin."""
+    """y = norm(conv(hardtanh(x))) + x. The input quantizer clips in any case, so the clip serves the float baseline."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
@@ -64,8 +64,11 @@ def _stages(
     """Return ResNet-18's plan for large images, and for those of up to 64 pixels three stages with no early stride."""
     check_sizes(input_shape, width, depth, classes)
     is_large = min(input_shape[1:]) > 64
-    stem = normed_conv(input_shape[0], width, *(7, 2) if is_large else (3, 1)) + [nn.MaxPool2d(3, 2, 1)] * is_large
-    sizes = [width * 2**stage for stage in range(3 + is_large) for _ in range(depth)]
+    if is_large:
+        stem, stages = [*normed_conv(input_shape[0], width, 7, 2), nn.MaxPool2d(3, 2, 1)], 4
+    else:
+        stem, stages = normed_conv(input_shape[0], width, 3, 1), 3
+    sizes = [width * 2**stage for stage in range(stages) for _ in range(depth)]
     blocks = [block(inputs, outputs) for inputs, outputs in zip([width, *sizes], sizes, strict=False)]
     head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.BatchNorm1d(sizes[-1]), nn.Linear(sizes[-1], classes)
     return nn.Sequential(

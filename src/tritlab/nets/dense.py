@@ -35,9 +35,12 @@ class _UNet(nn.Module):
         super().__init__()
         self.down, ends = nn.ModuleList(), []
         for first, second in zip(widths[: 2 * depth : 2], widths[1 : 2 * depth : 2], strict=True):
-            blocks = [_block(channels, first, 2), *([_block(first, second)] if second else [])]
+            blocks = [_block(channels, first, 2)]
+            if second:
+                blocks.append(_block(first, second))
             self.down.append(nn.Sequential(*(nn.Sequential(*block) for block in blocks)))
-            ends.append(channels := second or first)
+            channels = second or first
+            ends.append(channels)
         self.up = nn.ModuleList()
         for fine, outputs in zip(reversed(ends[:-1]), widths[2 * depth :], strict=False):
             self.up.append(_Up(channels, fine, outputs))
@@ -47,7 +50,8 @@ class _UNet(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         maps = []
         for stage in self.down:
-            maps.append(x := stage(x))
+            x = stage(x)
+            maps.append(x)
         for up, fine in zip(self.up, reversed(maps[:-1]), strict=False):
             x = up(x, fine)
         y: Tensor = self.head(x)

@@ -9,7 +9,7 @@ from tritlab.errors import InputError
 
 
 class Normalize(nn.Module):
-    """y = (x - mean) / std, with one mean and std for all of x or one for each channel."""
+    """Compute `(x - mean) / std`, with one mean and std for all of x or one for each channel."""
 
     mean: Tensor
     std: Tensor

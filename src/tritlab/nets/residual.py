@@ -14,7 +14,8 @@ class _BasicBlock(nn.Module):
         super().__init__()
         self.conv1, self.bn1 = normed_conv(inputs, outputs, 3, stride)
         self.conv2, self.bn2 = normed_conv(outputs, outputs, 3)
-        self.downsample = nn.Sequential(*normed_conv(inputs, outputs, 1, stride) if stride > 1 else ())
+        projection = normed_conv(inputs, outputs, 1, stride) if stride > 1 else []
+        self.downsample = nn.Sequential(*projection)
 
     def forward(self, x: Tensor) -> Tensor:
         y: Tensor = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu())) + self.downsample(x)
@@ -28,7 +29,8 @@ class _Bottleneck(nn.Module):
         self.conv1, self.bn1 = normed_conv(inputs, narrow, 1)
         self.conv2, self.bn2 = normed_conv(narrow, narrow, 3, stride)
         self.conv3, self.bn3 = normed_conv(narrow, outputs, 1)
-        self.downsample = nn.Sequential(*normed_conv(inputs, outputs, 1, stride) if inputs != outputs else ())
+        projection = normed_conv(inputs, outputs, 1, stride) if inputs != outputs else []
+        self.downsample = nn.Sequential(*projection)
 
     def forward(self, x: Tensor) -> Tensor:
         narrow = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu())).relu()

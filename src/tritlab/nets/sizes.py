@@ -20,5 +20,6 @@ def check_widths(widths: Sequence[int], required: Sequence[bool]) -> None:
     if len(widths) != len(required) or not all(type(width) is int for width in widths):
         raise InputError(f"widths must be {len(required)} whole numbers, not {widths!r}.")
     for place, (width, is_required) in enumerate(zip(widths, required, strict=True)):
-        if width < is_required:
-            raise InputError(f"entry {place + 1} of widths must be {int(is_required)} or more, not {width}.")
+        least = 1 if is_required else 0
+        if width < least:
+            raise InputError(f"entry {place + 1} of widths must be {least} or more, not {width}.")

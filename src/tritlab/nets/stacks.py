@@ -127,15 +127,17 @@ def stack(
 
 
 def stack_widths(width: int, *, input_shape: Sequence[int]) -> list[int]:
-    widths = []
-    for stage in range(stages := _stages(input_shape)):
+    widths, stages = [], _stages(input_shape)
+    for stage in range(stages):
         channels, more = (width * min(2**each, 4) for each in (stage, stage + 1))
         widths += [channels, more if stage < stages - 1 else 0, 0]
     return [*widths, 0] if stages else [width, width, 0]
 
 
 def _stages(input_shape: Sequence[int]) -> int:
-    side, count = min(input_shape[1:]) if len(input_shape) == 3 else 0, 0
+    if len(input_shape) != 3:
+        return 0
+    side, count = min(input_shape[1:]), 0
     while side > _LAST_SIDE:
         side, count = side // 2, count + 1
     return count

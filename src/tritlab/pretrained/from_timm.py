@@ -13,7 +13,12 @@ from tritlab.pretrained.record import Pretrained
 def load(source: str, classes: int | None, size: tuple[int, ...] | None) -> Pretrained:
     """Load a folder, a name on the hub, or one of timm's own names."""
     timm = require("timm", "hub")
-    name = f"local-dir:{source}" if Path(source).is_dir() else f"hf-hub:{source}" if "/" in source else source
+    if Path(source).is_dir():
+        name = f"local-dir:{source}"
+    elif "/" in source:
+        name = f"hf-hub:{source}"
+    else:
+        name = source
     with library_errors(source):
         model = timm.create_model(name, pretrained=True, num_classes=classes)
         if size and model.pretrained_cfg.get("fixed_input_size") and size != model.pretrained_cfg["input_size"][1:]:
@@ -22,7 +27,7 @@ def load(source: str, classes: int | None, size: tuple[int, ...] | None) -> Pret
 
 
 def described(model: nn.Module) -> Pretrained:
-    """Return a model of timm with what it knows of itself."""
+    """Return a model of timm with the classes and the preprocessing that its configuration gives."""
     data = require("timm.data", "hub")
     how = data.resolve_model_data_config(model)
     preprocessing = Preprocessing(

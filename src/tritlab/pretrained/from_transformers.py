@@ -25,7 +25,8 @@ def load(source: str, classes: int | None) -> Pretrained:
             options |= {"num_labels": classes, "ignore_mismatched_sizes": True}
             return described(transformers.AutoModelForImageClassification.from_pretrained(source, **options), source)
         is_encoder = sentences.is_encoder(modules)
-        kind = getattr(transformers, ((not is_encoder and config.architectures) or ["AutoModel"])[0])
+        name = "AutoModel" if is_encoder or not config.architectures else config.architectures[0]
+        kind = getattr(transformers, name)
         found = described(kind.from_pretrained(source, **options), source)
     if not is_encoder:
         return found
@@ -77,11 +78,13 @@ def with_tokenizer(found: Pretrained, tokenizer: Any) -> Pretrained:
 
 
 def _with_processor(found: Pretrained, how: dict[str, Any], channels: int) -> Pretrained:
-    size, box = how.get("size") or {}, how.get("do_center_crop") and how.get("crop_size")
+    size = how.get("size") or {}
+    box = how.get("crop_size") if how.get("do_center_crop") else None
     if edge := size.get("shortest_edge"):
         sides = (box["height"], box["width"]) if box else (edge, edge)
-        crop = min(min(sides) / edge if box else how.get("crop_pct") or 1.0, 1.0)
-        crop = None if how.get("crop_pct") and edge >= 384 else crop  # from there on, ConvNeXt's processor stretches
+        share = min(sides) / edge if box else (how.get("crop_pct") or 1.0)
+        stretches = how.get("crop_pct") and edge >= 384  # as ConvNeXt's processor does from that size on
+        crop = None if stretches else min(share, 1.0)
     elif size.get("height"):
         sides = ((box or size)["height"], (box or size)["width"])
         crop = sides[0] / size["height"] if sides[0] < size["height"] else None

@@ -1,4 +1,4 @@
-"""Telling what a model's name stands for."""
+"""Find and load the model that a name, a folder or a function stands for."""
 
 import os
 from importlib.util import find_spec
@@ -16,7 +16,7 @@ from tritlab.pretrained.record import Pretrained
 
 
 def load_pretrained(source: store.StrPath) -> nn.Module:
-    """Return the float model that `tritlab compress` starts from, in eval mode. `restore` takes it.
+    """Return the float model that `tritlab compress` starts from, in eval mode. It can be passed to `restore`.
 
     Args:
         source: A name of timm's or on the Hugging Face hub, a folder that one of the two saved, or `file.py:function`.

@@ -1,4 +1,4 @@
-"""Stairs, noise, schedules and quantised layers: everything that training needs."""
+"""Quantizers, noise, schedules and quantized layers: everything that quantization-aware training (QAT) needs."""
 
 from tritlab.quant.annealing import attach
 from tritlab.quant.convert import quantize

@@ -17,7 +17,7 @@ from tritlab.quant.layers import QuantLayer
 from tritlab.quant.modes import on_host
 from tritlab.quant.quantizer import Quantizer, moves_weights
 
-_CHECK_EVERY = 50  # steps between looks for dead layers
+_CHECK_EVERY = 50  # optimiser steps between checks for dead layers
 
 
 @dataclass
@@ -25,7 +25,7 @@ class _Hooks:
     """What all attachments of one model share, so that no step is counted twice."""
 
     handles: WeakKeyDictionary[Optimizer, list[RemovableHandle]] = field(default_factory=WeakKeyDictionary)
-    stepped: set[int] = field(default_factory=set)  # the optimisers that have had their part in the current step
+    stepped: set[int] = field(default_factory=set)  # the optimisers that have already taken the current step
 
 
 _hooks: WeakKeyDictionary[nn.Module, _Hooks] = WeakKeyDictionary()
@@ -53,7 +53,7 @@ class Attachment:
         self._layers = layers
         self._quantizers = [m for layer in layers for m in layer.modules() if isinstance(m, Quantizer)]
         self._steps = steps
-        self._clock = [0, steps]  # read only where every layer is float, and so no quantiser has one
+        self._clock = [0, steps]  # read only where every layer is float, and so no quantizer has one
         self._unchecked = 0
         self._stepping: set[int] = set()  # the optimisers whose step has begun
         self._shared = _hooks.setdefault(layers[0], _Hooks())
@@ -107,7 +107,9 @@ class Attachment:
 
         if not any(quantizer._has_penalty for quantizer in self._quantizers):
             return None
-        return ((args[0], penalised, *args[2:]), kwargs) if len(args) > 1 else (args, {**kwargs, "closure": penalised})
+        if len(args) > 1:
+            return (args[0], penalised, *args[2:]), kwargs
+        return args, {**kwargs, "closure": penalised}
 
     @torch.no_grad()
     def _add_penalties(self, optimizer: Optimizer) -> None:
@@ -146,23 +148,28 @@ class Attachment:
 
 
 def _drop_gradient(layer: QuantLayer, overflowed: Tensor) -> None:
-    """Asking an accelerator whether it skipped a step would wait. There the step counts, as one with no gradient."""
+    """Zero the gradient after an overflow. Asking an accelerator if it skipped the step would block, so it counts."""
     weight, quantizer = layer.latent_weight(), layer.weight_quantizer
     if weight is not None and weight.grad is not None and quantizer and moves_weights(quantizer):
         weight.grad.masked_fill_(overflowed.to(weight.device) > 0, 0)
 
 
 def attach(model: nn.Module, optimizer: Optimizer | Iterable[Optimizer], *, steps: int) -> Attachment:
-    """After each step of `optimizer`, anneal the noise and apply the method's rule, such as clipping the weights.
+    """Hook a model from `quantize` to its optimiser, for quantization-aware training (QAT).
 
-    `steps` is the number of optimiser steps in the whole run. `model` may be wrapped, as by DDP or `torch.compile`.
-    `optimizer` may be wrapped too, as by accelerate or Lightning. Several optimisers that each step once count as one
-    step. Progress is kept in the model, and is never reset.
+    After each optimiser step, the hook anneals the noise and applies the method's rule, such as clipping the latent
+    weights. Progress is kept in the model, and is never reset.
+
+    Args:
+        model: A model from `quantize`. It may be wrapped, as by DDP or `torch.compile`.
+        optimizer: An optimiser, which may be wrapped, as by accelerate or Lightning, or a list of them. Several
+            optimisers that each step once count as one step.
+        steps: The number of optimiser steps in the whole run.
     """
     names = module_names(model) if isinstance(model, nn.Module) else {}
     layers = [module for module in names if isinstance(module, QuantLayer)]
     if not layers:
-        raise InputError("this model has no quantised layer. Pass the model that tritlab.quantize returned.")
+        raise InputError("this model has no quantized layer. Pass the model that tritlab.quantize returned.")
     if not hasattr(steps, "__index__") or steps < 1:
         raise InputError(f"steps must be the number of optimiser steps in the run, 1 or more, not {steps!r}.")
     given = [_unwrapped(each) for each in (optimizer if isinstance(optimizer, Iterable) else [optimizer])]

@@ -11,7 +11,7 @@ from tritlab.quant.projections import Projection
 
 
 class OpenAttention(nn.MultiheadAttention):
-    """The same function of the same parameters, by `in_proj`, or else by `q_proj`, `k_proj` and `v_proj`."""
+    """Computes what its base does. Its input layers are `in_proj`, or else `q_proj`, `k_proj` and `v_proj`."""
 
     def add_projections(self) -> None:
         for name in ["in_proj"] if self._qkv_same_embed_dim else ["q_proj", "k_proj", "v_proj"]:
@@ -38,12 +38,13 @@ class OpenAttention(nn.MultiheadAttention):
         mask = self._mask(attn_mask, key_padding_mask, q)
         k, v, mask = self._with_extra_keys(k, v, mask)
         q, k, v = (x.unflatten(2, (self.num_heads, self.head_dim)).transpose(1, 2) for x in (q, k, v))
-        dropout, weights = self.dropout if self.training else 0.0, None
+        dropout = self.dropout if self.training else 0.0
+        weights = None
         if need_weights:
             scores = (q * self.head_dim**-0.5) @ k.transpose(2, 3)
-            weights = functional.dropout(
-                (scores if mask is None else scores + mask).softmax(-1), dropout, self.training
-            )
+            if mask is not None:
+                scores = scores + mask
+            weights = functional.dropout(scores.softmax(-1), dropout, self.training)
         if weights is not None and self.training:
             y = weights @ v
         else:
@@ -53,7 +54,9 @@ class OpenAttention(nn.MultiheadAttention):
             weights = weights.mean(dim=1)
         if not is_batched:
             return y[0], None if weights is None else weights[0]
-        return y if self.batch_first else y.transpose(0, 1).contiguous(), weights
+        if not self.batch_first:
+            y = y.transpose(0, 1).contiguous()
+        return y, weights
 
     def _project(self: Any, query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
         if not self._qkv_same_embed_dim:
@@ -72,11 +75,10 @@ class OpenAttention(nn.MultiheadAttention):
     def _mask(self, attn_mask: Tensor | None, key_padding_mask: Tensor | None, q: Tensor) -> Tensor | None:
         """Return what is added to the scores, of (batch, heads, queries, keys) where a side may be 1."""
         parts = []
-        if attn_mask is not None:
-            by_head = (
-                attn_mask.unflatten(0, (len(q), self.num_heads)) if attn_mask.dim() == 3 else attn_mask[None, None]
-            )
-            parts.append(by_head)
+        if attn_mask is not None and attn_mask.dim() == 3:
+            parts.append(attn_mask.unflatten(0, (len(q), self.num_heads)))
+        elif attn_mask is not None:
+            parts.append(attn_mask[None, None])
         if key_padding_mask is not None:
             parts.append(key_padding_mask.reshape(len(q), 1, 1, -1))
         if any(part.dtype != torch.bool and not part.is_floating_point() for part in parts):
@@ -87,12 +89,15 @@ class OpenAttention(nn.MultiheadAttention):
         return sum(added[1:], added[0]).to(q.dtype) if added else None
 
     def _with_extra_keys(self, k: Tensor, v: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
-        extras: list[Any] = [] if self.bias_k is None else [(self.bias_k, self.bias_v)]
-        extras += [(k.new_zeros(1, 1, self.embed_dim),) * 2] if self.add_zero_attn else []
-        for pair in extras:
-            k, v = (
-                torch.cat([x, more.to(x.dtype).expand(len(x), 1, -1)], 1) for x, more in zip((k, v), pair, strict=True)
-            )
+        extras: list[Any] = []
+        if self.bias_k is not None:
+            extras.append((self.bias_k, self.bias_v))
+        if self.add_zero_attn:
+            zeros = k.new_zeros(1, 1, self.embed_dim)
+            extras.append((zeros, zeros))
+        for key, value in extras:
+            k = torch.cat([k, key.to(k.dtype).expand(len(k), 1, -1)], 1)
+            v = torch.cat([v, value.to(v.dtype).expand(len(v), 1, -1)], 1)
             mask = None if mask is None else torch.cat([mask, torch.zeros_like(mask[..., :1])], -1)
         return k, v, mask
 

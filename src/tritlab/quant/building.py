@@ -1,4 +1,4 @@
-"""Carry a layout out: give a float model its quantizers, its exact norms and its hooks."""
+"""Apply a layout: give a float model its quantizers, its exact norms and its hooks."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -23,7 +23,7 @@ from tritlab.quant.subclasses import quantized_class
 
 
 def build(model: nn.Module, layout: Layout, method: Method, weights: Mapping[nn.Module, Tensor]) -> None:
-    """Change a model whose modules are open. `weights` has each layer's, as its product gets it."""
+    """Quantize a model in place, after `open_modules`. `weights` has each layer's weight, as its product gets it."""
     names, modules = module_names(model), dict(model.named_modules())
     for path, reason in layout.left_in_float.items():
         told = f"{modules[path].extra_repr()}, left in float: {reason}".removeprefix(", ")
@@ -46,7 +46,7 @@ def build(model: nn.Module, layout: Layout, method: Method, weights: Mapping[nn.
 
 
 def prepare_loading(model: nn.Module, layout: Layout) -> None:
-    """Let a calibrated model load older states, and have its first quantizer put the layout into its own."""
+    """Let a calibrated model load older states, and have its first quantizer save the layout in the `state_dict`."""
     layers = {path: cast(QuantLayer, model.get_submodule(path)) for path in layout.layers}
     late = [path for path, entry in layout.layers.items() if entry.is_late]
     by_token = any(layer.input_quantizer and layer.input_quantizer.token_measure for layer in layers.values())
@@ -56,8 +56,9 @@ def prepare_loading(model: nn.Module, layout: Layout) -> None:
 
 
 def renew_quantizers(model: nn.Module, example: Example) -> None:
-    """Give every layer of a quantized model the default method's quantizers, at 8 bits. Its layout says so too."""
-    modules, method, choices = dict(model.named_modules()), resolve("auto"), dict[QuantLayer, Choice]()
+    """Give every layer of a quantized model the default method's quantizers, at 8 bits, and update its layout."""
+    modules, method = dict(model.named_modules()), resolve("auto")
+    choices: dict[QuantLayer, Choice] = {}
     stored = next((each._layout for each in modules.values() if isinstance(each, Quantizer) and each._layout), None)
     layers = {path: layer for path, layer in modules.items() if isinstance(layer, QuantLayer)}
     for layer in layers.values():
@@ -69,7 +70,8 @@ def renew_quantizers(model: nn.Module, example: Example) -> None:
         layer._health.forget()
     calibrate(model, example, choices, raw=set())
     if stored:
-        layout, (name, options) = Layout.model_validate_json(stored), as_record(method)
+        layout = Layout.model_validate_json(stored)
+        name, options = as_record(method)
         entries = {
             path: each.model_copy(update={"choice": choices[layers[path]]}) for path, each in layout.layers.items()
         }
@@ -102,4 +104,4 @@ def _swap(layer: QuantLayer, name: str, weight: Tensor, entry: LayerLayout, meth
     if choice.activations != "float" and not isinstance(layer, nn.Embedding):
         layer.input_quantizer = method._for_input(choice.activations, entry.is_raw)
     if weight.any() and not any(term.codes.any() for term in layer.weight_terms()):
-        raise InputError(f'every weight of {name} rounds to 0. With unit steps, use init="thresholds".')
+        raise InputError(f'every weight of {name} rounds to 0. With steps="unit", use init="thresholds".')

@@ -1,4 +1,4 @@
-"""Fit every input stair in one pass over the example, each layer fed by its quantised predecessors."""
+"""Calibrate every input quantizer in one pass over the example, each layer fed by its quantized predecessors."""
 
 import warnings
 from collections.abc import Mapping
@@ -22,7 +22,7 @@ from tritlab.quant.steps import input_step
 
 
 def calibrate(model: nn.Module, example: Example, choices: Mapping[QuantLayer, Choice], raw: set[nn.Module]) -> None:
-    """Set the sign and step of the layers' inputs. `raw` holds the layers that see the data itself."""
+    """Set the sign and scale of the layers' inputs. `raw` holds the layers that see the data itself."""
     names = module_names(model)
     pending = dict(choices)
 
@@ -42,10 +42,10 @@ def calibrate(model: nn.Module, example: Example, choices: Mapping[QuantLayer, C
         quantizer.start(x)
         codes = quantizer._terms(x)[0].codes
         if x.any() and not codes.any():
+            unsigned = "" if quantizer.grid.low < 0 else " and no negative level"
             raise InputError(
-                f"every input of {names[layer]} rounds to 0 with the step {quantizer.fitted_step.item():g}"
-                f"{'' if quantizer.grid.low < 0 else ' and no negative level'}. "
-                "Let quantize choose the step and the sign."
+                f"every input of {names[layer]} rounds to 0 with the scale {quantizer.fitted_step.item():g}{unsigned}. "
+                "Let quantize choose the scale and the sign."
             )
         if layer in raw:
             _warn_of_flattened_columns(names[layer], x, codes, axis=1 - weight.dim())
@@ -66,10 +66,11 @@ def fit_input(quantizer: Quantizer, choice: Choice, x: Tensor, by_token: bool, w
     if quantizer.token_measure == "peak":
         signed = bool(x.min() < 0 or not x.any()) if choice.signed is None else choice.signed
         quantizer._place(x.new_ones(()).to(widened(weight)), signed)
-    x = tokens.standardized(x, quantizer).values if quantizer.token_measure else x
-    if quantizer.token_measure != "peak":
-        step, signed = input_step(x, choice.activations, choice.signed, choice.step)
-        quantizer._place(step.to(widened(weight)), signed)
+        return tokens.standardized(x, quantizer).values
+    if quantizer.token_measure:
+        x = tokens.standardized(x, quantizer).values
+    step, signed = input_step(x, choice.activations, choice.signed, choice.step)
+    quantizer._place(step.to(widened(weight)), signed)
     return x
 
 
@@ -81,10 +82,10 @@ def _is_idle(norm: _BatchNorm) -> bool:
 
 
 def _use_example_statistics(norm: Any, args: tuple[Tensor, ...], _: Tensor) -> Tensor:
-    """Stand in for a norm that has seen no batch: on idle statistics, deep activations are far too small."""
+    """Stand in for a norm that has seen no batch: with its initial statistics, deep activations are far too small."""
     (x,) = args
     if x.numel() == x.shape[1]:
-        # One value a channel has no spread. Across the channels it has about the one that a batch would show.
+        # With one value per channel there is no variance. That across the channels is about what a batch would show.
         return functional.group_norm(x.expand(2, *x.shape[1:]), 1, norm.weight, norm.bias, norm.eps)[:1]
     return functional.batch_norm(x, None, None, norm.weight, norm.bias, training=True, eps=norm.eps)
 

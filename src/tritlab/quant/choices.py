@@ -15,7 +15,7 @@ from tritlab.quant.products import FUNCTIONS, KINDS
 
 @dataclass(frozen=True)
 class Choice:
-    """One layer's levels, and its input's sign and step where calibration is not to pick them."""
+    """One layer's levels, and its input's sign and scale (`step`). Calibration picks those that are None."""
 
     weights: str
     activations: str

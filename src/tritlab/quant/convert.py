@@ -1,4 +1,4 @@
-"""`quantize`: from a float model to one that trains under quantisation."""
+"""`quantize`: from a float model to a quantized one."""
 
 import warnings
 from collections.abc import Iterable, Mapping
@@ -37,14 +37,17 @@ def quantize(
     keep_float: Iterable[str] = (),
     overrides: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> nn.Module:
-    """Return a copy of `model` whose layers quantise their weights and their inputs.
+    """Return a copy of `model` whose layers quantize their weights and their inputs.
+
+    The scales are calibrated on the weights and on `example`. Used as it is, the result is a plain post-training
+    quantization (PTQ). For quantization-aware training (QAT), pass it to `attach` and train it.
 
     The layers are Conv1d, Conv2d, their transposes, Linear and Embedding, with their subclasses and parametrizations,
     and the products inside `MultiheadAttention`, `LSTM`, `GRU`, `RNN` and their cells.
 
     Args:
         model: Any module, trained or not. It is left as it is.
-        example: A batch of real inputs, on which the inputs' signs and steps are calibrated. It is a tensor, a
+        example: A batch of real inputs, on which the inputs' signs and scales are calibrated. It is a tensor, a
             tuple of positional arguments, or a dict of keyword arguments.
         method: A name such as "ana" or "xnor", an object from `tritlab.methods`, or one of your own.
         weights: "binary", "ternary", "quinary" (five levels), "nonary" (nine), "int2" to "int8", or "float". "auto" is
@@ -54,12 +57,12 @@ def quantize(
             input of a matrix product has a scale for each token.
         input_bits: Bits, 2 to 8, for an input with no Conv or Linear upstream. None leaves it in float.
         keep_float: Glob patterns of modules whose layers stay as they are.
-        overrides: For each glob pattern, any of "weights", "activations", and the input's "signed", "step" and
-            "per_token".
+        overrides: For each glob pattern, any of "weights", "activations", and the input's "signed", "step" (its
+            scale) and "per_token".
     """
     original, model = model, copy_model(model)
     if any(isinstance(module, QuantLayer) for module in model.modules()):
-        raise InputError("this model is quantised already. Pass the float model that it was made from.")
+        raise InputError("this model is quantized already. Pass the float model that it was made from.")
     if input_bits is not None and (type(input_bits) is not int or not 2 <= input_bits <= 8):
         raise InputError(f"input_bits must be 2 to 8, or None for float, not {input_bits!r}.")
     method = resolve(method)
@@ -75,7 +78,7 @@ def quantize(
 
     with KeptApart(original, model):
         found = survey(model, batch)
-    # Attention and recurrence lose too much on three levels, so there that default gives way.
+    # Attention and recurrence lose too much on three levels, so there the default is int8.
     is_auto = activations == "auto" and method.activations == Method.activations and method.steps != "unit"
     on_tokens = default.updated({"activations": "int8" if is_auto else "auto", "per_token": True})
     choices = {}
@@ -85,14 +88,15 @@ def quantize(
         if isinstance(layer, Projection) and layer.is_always_signed:
             choice = choice.updated({"signed": True})
         for named, entry in settings:
-            choice = choice.updated(entry) if layer in named else choice
+            if layer in named:
+                choice = choice.updated(entry)
         if _is_computed(layer, found.weights[layer]) and (reason := _needs_parameter(layer, choice, method)):
             found.refused.setdefault(layer, reason)
         if layer not in kept and layer not in found.refused and layer not in found.folded:
             choices[cast(QuantLayer, layer)] = choice
     reasons = _float_layers(names, kept, found.refused)
     if not choices:
-        raise InputError(f"the example reaches no {KINDS} layer that can be quantised.")
+        raise InputError(f"the example reaches no {KINDS} layer that can be quantized.")
 
     paths = {module: path for path, module in model.named_modules()}
     in_float = {ATTENTION} if default.activations == "float" else set()
@@ -157,7 +161,7 @@ def _raw_input(default: Choice, input_bits: int | None) -> dict[str, str]:
 def _float_layers(
     names: Mapping[nn.Module, str], kept: set[nn.Module], refused: Mapping[nn.Module, str]
 ) -> dict[nn.Module, str]:
-    """Return why each float layer is one, and warn of those that the user did not ask for."""
+    """Return why each float layer stays in float, and warn of those that the user did not ask for."""
     opened = {module.parent for module in names if isinstance(module, Projection)}
     weighted = [m for m in names if m not in opened and any(p.dim() > 1 for p in m.parameters(recurse=False))]
     others = {

@@ -23,10 +23,10 @@ def copy_model(model: nn.Module, shared: Iterable[object] = ()) -> nn.Module:
     if not isinstance(model, nn.Module):
         raise InputError(f"the model must be a torch.nn.Module, not {type(model).__name__}.")
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        return copy_model(model.module)
+        return copy_model(model.module, shared)
     for name in "_original_module", "_orig_mod":
         if isinstance(inner := getattr(model, name, None), nn.Module):
-            return copy_model(inner)
+            return copy_model(inner, shared)
     # torch's pruning and its old weight norm leave a weight that is part of a graph, which `deepcopy` refuses.
     attributes = (value for module in model.modules() for value in vars(module).values())
     copies: dict[int, Any] = {
@@ -55,7 +55,7 @@ def _put_back(attributes: dict[str, Any], copied: dict[str, Any]) -> None:
 
 
 class _Rebinding:
-    """`deepcopy` shares functions and weak references. This makes anew those that lead to something that it copied."""
+    """`deepcopy` shares functions and weak references. This rebuilds those that refer to an object that it copied."""
 
     def __init__(self, copies: dict[int, Any]) -> None:
         self._copies = copies  # by the id of the original
@@ -65,7 +65,8 @@ class _Rebinding:
     def run(self) -> None:
         for each in self._copies.values():
             # A method shows the attributes of its function, which the original has too.
-            for holder in each, None if isinstance(each, MethodType) else getattr(each, "__dict__", None):
+            attributes = None if isinstance(each, MethodType) else getattr(each, "__dict__", None)
+            for holder in each, attributes:
                 if isinstance(holder, list | dict):
                     for key, value in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
                         if (rebound := self._rebound(value)) is not value:
@@ -90,7 +91,7 @@ class _Rebinding:
         return self._made.get(id(value), (value, value))[1]
 
     def _make(self, old: Any) -> None:
-        """Whatever can lead back to itself is noted before it is filled."""
+        """Rebuild an object. One that can refer to itself is recorded before it is filled."""
 
         def noted(new: Any) -> Any:
             self._made[id(old)] = old, new

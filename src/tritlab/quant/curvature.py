@@ -43,7 +43,7 @@ def _for_each(option: Sequence[int], axes: int) -> list[int]:
 
 
 def add_products(hessian: Tensor, rows: Tensor, weight: float = 1.0) -> None:
-    """Add `weight` times rows' rows to each group's matrix, on and above its diagonal. `mirror` does the rest."""
+    """Add `weight * rows.mT @ rows` to each group's matrix, on and above its diagonal. `mirror` does the rest."""
     for start in range(0, rows.shape[2], _BLOCK):
         block = rows[:, :, start : start + _BLOCK].mT @ rows[:, :, start:]
         hessian[:, start : start + _BLOCK, start:].add_(block, alpha=weight)
@@ -58,7 +58,8 @@ def mirror(hessian: Tensor) -> None:
 def damp(hessian: Tensor, share: float, floor: float) -> None:
     """Raise the diagonal by a share of itself, so that units do not matter, and by `floor` times its mean."""
     diagonal = hessian.diagonal(dim1=-2, dim2=-1)
-    diagonal += share * diagonal + floor * (float(diagonal.mean()) or 1)
+    mean = float(diagonal.mean()) or 1  # a matrix of zeros still gets a floor
+    diagonal += share * diagonal + floor * mean
 
 
 def cholesky(hessian: Tensor) -> Tensor:

@@ -38,6 +38,12 @@ def in_full(operation: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any
     return [*args, *rest], {name: kwargs[name] for name in named if name in kwargs}
 
 
+def by_name(operation: OpOverload, positional: Sequence[Any]) -> dict[str, Any]:
+    """Return positional arguments by their names in an operation's schema."""
+    names = (each.name for each in operation._schema.arguments)
+    return dict(zip(names, positional, strict=False))
+
+
 def needs_replacing(operation: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
     """Tell whether tritlab defines a call's result, and torch's own may differ from that."""
     definition = DEFINITIONS.get(name_of(operation))

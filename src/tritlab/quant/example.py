@@ -48,10 +48,8 @@ def own_example(example: Example, model: nn.Module) -> Example:
     )
     shapes = [tuple(x.shape) for x in tensors_in(copied)]
     if len({shape[:1] for shape in shapes}) != 1 or not all(shape and all(shape) for shape in shapes):
-        raise InputError(
-            "the tensors of the example must be batches of the same length, one or more, "
-            f"but {'it has the shapes ' + _listed(shapes) if shapes else 'it holds none'}."
-        )
+        found = f"it has the shapes {_listed(shapes)}" if shapes else "it holds none"
+        raise InputError(f"the tensors of the example must be batches of the same length, one or more, but {found}.")
     return copied
 
 
@@ -68,9 +66,8 @@ def _own_tensor(given: Tensor | np.ndarray, model: nn.Module, keeps_type: Callab
 
 def native(array: np.ndarray) -> np.ndarray:
     """Return a copy of an array that torch can take: in this machine's byte order, and of a type that both have."""
-    return np.array(
-        array, np.float64 if array.dtype.type is np.longdouble else array.dtype.newbyteorder("="), order="C"
-    )
+    dtype = np.float64 if array.dtype.type is np.longdouble else array.dtype.newbyteorder("=")
+    return np.array(array, dtype, order="C")
 
 
 def _listed(shapes: list[tuple[int, ...]]) -> str:

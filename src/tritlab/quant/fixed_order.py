@@ -59,7 +59,7 @@ def own_direct_calls(module: nn.Module) -> None:
 
 
 class _Forward:
-    """Stands in for a bound `forward`, to those that inspect or wrap it too. A real method would not be pickled."""
+    """Acts as a bound `forward`, also for code that inspects or wraps it. A real method could not be pickled."""
 
     def __init__(self, module: nn.Module, patched: Callable[..., Any] | None) -> None:
         self.__self__, self._patched = module, patched
@@ -114,7 +114,7 @@ def replaced_in(module: nn.Module) -> frozenset[str]:
 
 @contextmanager
 def replacing(names: frozenset[str]) -> Iterator[None]:
-    """Replace these functions meanwhile, and no others."""
+    """Within the block, replace these functions and no others."""
     before, _scope.names = _scope.names, names
     try:
         with ExitStack() as modes:
@@ -182,7 +182,7 @@ def _overwritten(function: Callable[..., Any], operation: OpOverload, args: Any,
 
 
 def _as_array(x: Tensor) -> np.ndarray:
-    """A mode that counts a model's work would take this for work of the model's own."""
+    """Function modes are off here, or one that counts a model's work would count this conversion too."""
     with torch._C.DisableTorchFunction():
         return x.detach().numpy()
 
@@ -192,12 +192,8 @@ def _is_readable(x: Tensor) -> bool:
     is_plain = type(x) in (Tensor, nn.Parameter) and x.layout == torch.strided and not x.is_nested
     is_plain &= not torch._C._functorch.is_functorch_wrapped_tensor(x)
     is_float32 = x.dtype == torch.float32 or not (x.is_floating_point() or x.is_complex())
-    return (
-        is_plain
-        and x.device.type == "cpu"
-        and x.numel() > 0
-        and (is_float32 or (x.dtype == torch.float64 and not x.dim()))
-    )
+    is_double_scalar = x.dtype == torch.float64 and not x.dim()
+    return is_plain and x.device.type == "cpu" and x.numel() > 0 and (is_float32 or is_double_scalar)
 
 
 def _is_exact(module: nn.Module) -> bool:

@@ -11,7 +11,7 @@ _LEAST_SIZE = 0.05  # of a vector's entries, so that one that starts at zero can
 
 
 def latent_scales(model: nn.Module) -> dict[Tensor, float]:
-    """Return the parameters that are quantized as they stand, each with the mean of its scales."""
+    """Return the latent weights that are parameters, each with the mean of its scales."""
     return {
         weight: quantizer.step.mean().item()
         for layer in model.modules()
@@ -23,7 +23,8 @@ def latent_scales(model: nn.Module) -> dict[Tensor, float]:
 def parameter_groups(model: nn.Module, *, lr: float = 1e-3, latent_lr: float = 1e-2) -> list[dict[str, Any]]:
     """Return the trainable parameters as groups for Adam or AdamW, each with its own rate and no weight decay.
 
-    One rate cannot suit all: it would leave a ternary layer's weights on their levels, or throw an 8-bit layer's far.
+    One learning rate cannot suit all layers. It would either never move a ternary layer's weights to another level, or
+    move an 8-bit layer's by many levels in each step.
 
     Args:
         model: A model from `compress`, `restore` or `quantize`.
@@ -31,7 +32,7 @@ def parameter_groups(model: nn.Module, *, lr: float = 1e-3, latent_lr: float = 1
         latent_lr: The rate of quantized weights, as a share of their scale.
     """
     if not any(isinstance(module, QuantLayer) for module in model.modules()):
-        raise InputError("this model has no quantised layer. Pass the model that tritlab.compress returned.")
+        raise InputError("this model has no quantized layer. Pass the model that tritlab.compress returned.")
     if not (lr >= 0 and latent_lr >= 0):
         raise InputError(f"lr and latent_lr must be 0 or more, not {lr!r} and {latent_lr!r}.")
     scales = latent_scales(model)
@@ -40,7 +41,9 @@ def parameter_groups(model: nn.Module, *, lr: float = 1e-3, latent_lr: float = 1
         if parameter in scales:
             return latent_lr * scales[parameter]
         size = parameter.detach().float().square().mean().sqrt().item()
-        return lr * (size if parameter.dim() > 1 and size else max(size, _LEAST_SIZE))
+        if parameter.dim() > 1 and size:
+            return lr * size
+        return lr * max(size, _LEAST_SIZE)
 
     return [
         {"params": [each], "lr": rate(each), "weight_decay": 0.0} for each in model.parameters() if each.requires_grad

@@ -1,4 +1,4 @@
-"""Warnings about a layer that has stopped working: its weights left their scales, or all that it gets rounds to 0."""
+"""Warnings about a layer that has stopped working: its weights no longer fit their scales, or it rounds all to 0."""
 
 import warnings
 
@@ -9,14 +9,14 @@ from tritlab.errors import InputError
 from tritlab.quant.modes import on_host
 from tritlab.quant.state import widened
 
-# A filter has left its scale if it was multiplied by more than the first, or grew or shrank by the second in any other
-# way. An average of the weights stays within that, and so does the last step of training.
+# A filter no longer fits its scale if it was multiplied by more than `_MULTIPLIED`, or if its size changed by more than
+# `_CHANGED` in any other way. Averaging the weights stays within these limits, and so does the last step of training.
 _MULTIPLIED, _CHANGED = 1.1, 2.0
 _TOLERATED_SHARE = 0.25  # of the filters
 
 
 class Health:
-    """What is known of one layer, which has this `name` in its model."""
+    """Tracks the size of one layer's weights, and whether the layer is dead. Warnings call it by `name`."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -30,7 +30,7 @@ class Health:
         self._sizes, self._is_fresh = self._measure(filters, step), True
 
     def before_training(self, filters: Tensor, step: Tensor) -> None:
-        """Follow weights that train without `attach`. Under it they were measured after the last step."""
+        """Measure weights that train without `attach`, which would have measured them after the last step."""
         self._check_count(filters, step)
         if not self._is_fresh:
             self.remember(filters, step)
@@ -58,7 +58,7 @@ class Health:
             )
 
     def note_deaths(self, weights_are_zero: Tensor, inputs_are_zero: Tensor) -> None:
-        """Warn of a dead layer. On an accelerator that is left to `report_deaths`, since it would have to wait."""
+        """Warn of a dead layer. On an accelerator that is left to `report_deaths`, since reading would block."""
         self._deaths = torch.stack([weights_are_zero, inputs_are_zero])
         if on_host(self._deaths):
             self.report_deaths()

@@ -24,20 +24,20 @@ _GAINS = "input_gains"
 
 
 class QuantLayer(nn.Module):
-    """y = sum(weight codes * input codes) * (weight step * input step) + bias. A missing quantiser means float.
+    """y = sum(quantized weights * quantized inputs) * (weight scale * input scale) + bias.
 
-    `.weight` keeps its float values and units: it is the shadow weight. Codes are summed first and scaled after, so
-    that in eval mode the sum is an exact integer whatever order torch adds in. Where the quantisers have several
-    terms, each pair is summed and scaled so, and the results are added in turn.
+    A missing quantizer means float. `.weight` is the latent weight, and keeps its float values and units. Quantized
+    values are summed first and scaled after, so that in eval mode the sum is an exact integer whatever order torch adds
+    in. Where the quantizers have several terms, each pair is summed and scaled so, and the results are added in turn.
     """
 
     weight: Tensor
     bias: Any  # a tensor or None
     weight_quantizer: Quantizer | None
     input_quantizer: Quantizer | None
-    #: What dropout multiplies this layer's kept inputs by in training. The input stair is stretched to match.
+    #: What dropout multiplies this layer's kept inputs by in training. The input's scale grows to match.
     dropout_gain: float
-    #: Above zero if training has seen an input code other than zero since this was last cleared.
+    #: Above zero if training has seen a quantized input other than zero since this was last cleared.
     saw_input: Tensor
     _health: Health
     #: None if the sums use the parameter itself. Otherwise, the weight that was last computed from the parameters.
@@ -52,7 +52,8 @@ class QuantLayer(nn.Module):
         if self.training:
             return self._training_product(x, weight, bias, product)
         with torch.autocast(x.device.type, enabled=False), fixed_order.suspended():
-            terms, (given, sizes) = product.part_of(self._used_terms(weight)), self._input_terms(x, weight, 1.0)
+            terms = product.part_of(self._used_terms(weight))
+            given, sizes = self._input_terms(x, weight, 1.0)
             y = reduce(torch.add, (self._exact_product(a, b, weight, product) for a in given for b in terms))
             return with_bias(y if sizes is None else y.mul_(sizes), bias, weight).to(weight.dtype)
 
@@ -79,14 +80,16 @@ class QuantLayer(nn.Module):
             # A filter of zeros would turn into one of +1. It stays silent, and can learn.
             silent = self.silent_filters(weight).view_as(quantizer.fitted_step)
             terms = [Term(torch.where(silent, codes - codes.detach(), codes), scale) for codes, scale in terms]
-        return terms if mask is None else [Term(c.where(filters_of(self, mask).bool(), 0), s) for c, s in terms]
+        if mask is None:
+            return terms
+        return [Term(codes.where(filters_of(self, mask).bool(), 0), scale) for codes, scale in terms]
 
     def weight_codes(self) -> Tensor:
-        """Return the codes of the weights' first term, which for nearly every method is the only one."""
+        """Return the quantized values of the weights' first term, which for nearly every method is the only one."""
         return self.weight_terms()[0].codes
 
     def silent_filters(self, weight: Tensor | None = None) -> Tensor:
-        """Return, for each output channel, whether all of its shadow weights are zero."""
+        """Return, for each output channel, whether all of its latent weights are zero."""
         return ~self.weight_filters(weight).flatten(1).any(dim=1)
 
     def summed_channels(self, filters: Tensor) -> list[range]:
@@ -124,7 +127,7 @@ class QuantLayer(nn.Module):
 
     @torch.no_grad()
     def look_for_death(self) -> None:
-        """Warn if all weights round to 0, or if all inputs have since the last look."""
+        """Warn if all weights round to 0, or if all inputs have since the last call."""
         quantizer = self.weight_quantizer
         no_weights = no_inputs = self.saw_input.new_zeros((), dtype=torch.bool)
         if quantizer and quantizer.levels not in _WITHOUT_ZERO:
@@ -135,7 +138,7 @@ class QuantLayer(nn.Module):
         self.saw_input.zero_()
 
     def check_scales(self) -> None:
-        """Warn if the weights have left their scales."""
+        """Warn if the weights no longer fit their scales."""
         if self.weight_quantizer and (weight := self.latent_weight()) is not None and not weight.is_meta:
             self._health.check_scales(self.weight_filters(weight), self.weight_quantizer._gauge)
 
@@ -176,7 +179,7 @@ class QuantLayer(nn.Module):
             self._health, self.saw_input = Health(type(self).__name__), self.saw_input.float()
 
     def _note_weight(self, weight: Tensor) -> None:
-        """A weight may come to be computed, or cease to be, at any time after `quantize`."""
+        """Track the weight in use, since a parametrization or a mask can come or go at any time after `quantize`."""
         if self.training:
             is_masked = pruning_mask(self) is not None and weight is self.__dict__.get("weight")
             if is_masked or weight is self.parameter():
@@ -209,8 +212,10 @@ class QuantLayer(nn.Module):
     def _input_terms(self, x: Tensor, weight: Tensor, gain: float) -> tuple[list[Term], Tensor | None]:
         """Return the input's terms, and what each token's are then multiplied by if it has a scale of its own."""
         quantizer = self.input_quantizer
-        if not (quantizer and quantizer.token_measure):
-            return quantizer._terms(x, gain) if quantizer else [Term(x, weight.new_ones(()))], None
+        if not quantizer:
+            return [Term(x, weight.new_ones(()))], None
+        if not quantizer.token_measure:
+            return quantizer._terms(x, gain), None
         values, sizes, standard = tokens.standardized(x, quantizer)
         return [Term(codes, scale / standard) for codes, scale in quantizer._terms(values)], sizes
 
@@ -223,7 +228,8 @@ class QuantLayer(nn.Module):
         else:
             terms, sizes = self._input_terms(x, weight, gain)
             inputs = _merged(terms)
-            inputs = inputs if sizes is None else Term(inputs.codes * (sizes * inputs.scale), weight.new_ones(()))
+            if sizes is not None:
+                inputs = Term(inputs.codes * (sizes * inputs.scale), weight.new_ones(()))
         if not is_transformed():
             self.saw_input.add_((inputs.codes[:1] if x.dim() > 1 else inputs.codes).any())
         if by_token and x.numel() >= x.shape[-1] ** 2:  # then the weights are fewer than the outputs
@@ -241,8 +247,11 @@ class QuantLayer(nn.Module):
             scales = quantizer.step.expand(len(weight), 1)[indices.flatten()]
             codes = quantizer.stair(product.sums(indices.flatten(), weight), scales)
             return ((codes + 0.0) * scales).view(*indices.shape, weight.shape[1])
-        terms = self._used_terms(weight)
-        return reduce(torch.add, ((product.sums(indices, c) + 0.0) * s.expand(len(c), 1)[indices] for c, s in terms))
+        rows = (
+            (product.sums(indices, codes) + 0.0) * scale.expand(len(codes), 1)[indices]
+            for codes, scale in self._used_terms(weight)
+        )
+        return reduce(torch.add, rows)
 
     def _largest_product(self) -> int:
         assert self.weight_quantizer is not None
@@ -325,20 +334,20 @@ def diverted(layer: QuantLayer, function: Callable[..., Tensor]) -> Iterator[Non
 
 
 def _merged(terms: list[Term]) -> Term:
-    """Sums are linear, so training needs one of them however many terms there are."""
+    """Return several terms as one. Products are linear, so training needs only one however many terms there are."""
     if len(terms) == 1:
         return terms[0]
     return Term(reduce(torch.add, (codes * scale for codes, scale in terms)), terms[0].scale.new_ones(()))
 
 
 def _laid_out(codes: Tensor, weight: Tensor) -> Tensor:
-    """Pointwise operations forget that filters of one channel were channels last, and the maps follow them."""
+    """Restore channels-last. Pointwise operations drop it from one-channel filters, and the output would follow."""
     is_last = codes.dim() == 4 and weight.stride(1) == 1 < weight.stride(2)
     return codes.to(memory_format=torch.channels_last) if is_last else codes
 
 
 def _whole(sums: Tensor) -> Tensor:
-    """Winograd and FFT convolutions are not exact on integers. This is, never -0, and it keeps the gradient."""
+    """Round sums in place, without -0, and keep the gradient. Winograd and FFT convolutions are inexact on integers."""
     sums.detach().round_().add_(0.0)
     return sums
 
@@ -353,7 +362,7 @@ class _Plain(QuantLayer):
 
 
 class QuantLinear(_Plain, nn.Linear):
-    """A quantised `nn.Linear`."""
+    """A quantized `nn.Linear`."""
 
     def forward(self, input: Tensor) -> Tensor:
         return self.quantized_product(input, self.weight, self.bias, Product())
@@ -370,8 +379,8 @@ class _PlainConv(_Plain):
 
 
 class QuantConv1d(_PlainConv, nn.Conv1d):
-    """A quantised `nn.Conv1d`. Zero padding adds nothing to a sum, even where the input is binary."""
+    """A quantized `nn.Conv1d`. Zero padding adds nothing to a sum, even where the input is binary."""
 
 
 class QuantConv2d(_PlainConv, nn.Conv2d):
-    """A quantised `nn.Conv2d`. Zero padding adds nothing to a sum, even where the input is binary."""
+    """A quantized `nn.Conv2d`. Zero padding adds nothing to a sum, even where the input is binary."""

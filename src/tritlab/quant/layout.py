@@ -32,5 +32,5 @@ class Layout(_Record):
     options: dict[str, Any] = {}
     layers: dict[str, LayerLayout]
     left_in_float: dict[str, str] = {}  # with the reasons
-    replaced: dict[str, list[str]] = {}  # the functions that a module gets tritlab's definitions of
-    borrowed: dict[str, list[str]] = {}  # the layers whose weights a module makes products with
+    replaced: dict[str, list[str]] = {}  # the functions that tritlab's definitions replace in a module
+    borrowed: dict[str, list[str]] = {}  # the layers whose weights a module uses without calling them

@@ -9,7 +9,7 @@ LEVELS = ("binary", *_COUNTED, *(f"int{bits}" for bits in range(2, 9)), "float")
 
 
 class Grid(NamedTuple):
-    """The levels low, low + spacing, ..., high."""
+    """The integer levels `low, low + spacing, ..., high`."""
 
     low: int
     high: int
@@ -24,12 +24,13 @@ def check_levels(name: str) -> str:
 
 
 def grid(name: str, signed: bool) -> Grid:
-    """Return the grid of a named set. Signed grids are symmetric, so that a channel's codes can be negated."""
+    """Return the grid of a named set. Signed grids are symmetric, so that a channel's integers can be negated."""
     if name == "binary":
         return Grid(-1, 1, 2) if signed else Grid(0, 1)
     if name == "int2" and signed:  # with a level at zero, it would only be ternary
         return Grid(-3, 3, 2)
-    top = (_COUNTED.get(name) or 2 ** int(name.removeprefix("int"))) - 1
+    count = _COUNTED[name] if name in _COUNTED else 2 ** int(name.removeprefix("int"))
+    top = count - 1
     return Grid(-(top // 2), top // 2) if signed else Grid(0, top)
 
 

@@ -1,4 +1,4 @@
-"""The zero-mean noises that smooth a stair. Only their distribution functions and densities are used."""
+"""The zero-mean noises that smooth a quantizer. Only their distribution functions and densities are used."""
 
 import math
 from collections.abc import Callable
@@ -40,7 +40,12 @@ FAMILIES = {
 
 @dataclass(frozen=True)
 class Noise:
-    """A noise: "uniform", "triangular", "gaussian" or "logistic", with its standard deviation in level spacings."""
+    """A zero-mean noise that smooths a quantizer in training.
+
+    Args:
+        family: "uniform", "triangular", "gaussian" or "logistic".
+        std: The standard deviation, in level spacings. Uniform noise with the default covers exactly one spacing.
+    """
 
     family: str = "uniform"
     std: float = FULL_STD
@@ -62,7 +67,7 @@ class Noise:
 
 
 def tiles(noise: Noise) -> bool:
-    """Tell whether the windows around a uniform stair's thresholds meet exactly, which smooths it to a clamp."""
+    """Tell whether the windows around evenly spaced thresholds meet exactly, which smooths a quantizer to a clamp."""
     return noise.family == "uniform" and noise._width == 0.5
 
 

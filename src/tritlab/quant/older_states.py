@@ -29,16 +29,15 @@ class FloatWhereUntrained:
         keys = [key.removeprefix(prefix) for key in state if key.startswith(prefix)]
         quantized = {key.partition(word)[0] for key in keys for word in _QUANTIZERS if word in key}
         modules = dict(model.named_modules())
-        for name in self.names if quantized else ():
+        if not quantized:
+            return
+        for name in self.names:
             layer = modules.get(name)
             own = name.removesuffix(name.rpartition(".")[2]) if isinstance(layer, Projection) else f"{name}."
-            if (
-                isinstance(layer, QuantLayer)
-                and any(key.startswith(own) for key in keys)
-                and f"{name}." not in quantized
-            ):
+            is_stored = any(key.startswith(own) for key in keys)
+            if isinstance(layer, QuantLayer) and is_stored and f"{name}." not in quantized:
                 _to_float(model, layer)
-        if quantized and self.by_token and not any(key.endswith("token_measure") for key in keys):
+        if self.by_token and not any(key.endswith("token_measure") for key in keys):
             for module in modules.values():
                 disown_call(module, ATTENTION)
 
@@ -49,5 +48,6 @@ def _to_float(model: nn.Module, layer: QuantLayer) -> None:
     layer.weight_quantizer = layer.input_quantizer = None
     for quantizer in model.modules():
         if leaving and isinstance(quantizer, Quantizer):
-            quantizer.turn -= quantizer.turn >= max(leaving.turn, 1)
+            if quantizer.turn >= max(leaving.turn, 1):
+                quantizer.turn -= 1
             quantizer.turns -= 1

@@ -1,4 +1,4 @@
-"""Modules that make products with weights which are no layer's, or which are a child's, without calling that child."""
+"""Modules that multiply by weights without calling a layer: by their own bare parameters, or by a child's weight."""
 
 from collections.abc import Callable, Iterable
 from functools import cache, wraps

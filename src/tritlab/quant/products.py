@@ -30,7 +30,7 @@ class Product:
         return _ATEN.linear(x, filters)
 
     def rows_of(self, values: Tensor) -> Tensor:
-        """Return the wanted part of what has an entry for each output channel, or one for all."""
+        """Return the `rows` of a tensor that has an entry for each output channel. A single entry serves them all."""
         return values if self.rows is None or values.numel() == 1 else values[self.rows.start : self.rows.stop]
 
     def part_of(self, terms: list[Term]) -> list[Term]:
@@ -83,7 +83,9 @@ Call = tuple[Tensor, Tensor, Tensor | None, Product]  # the input, the weight, t
 
 
 def _each(option: Any) -> Any:
-    return option if isinstance(option, str) else tuple(option) if isinstance(option, Sequence) else (option,)
+    if isinstance(option, str):
+        return option
+    return tuple(option) if isinstance(option, Sequence) else (option,)
 
 
 def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Call:
@@ -160,7 +162,6 @@ def _weight_shape(layer: Any) -> tuple[int, ...]:
         return layer.out_features, layer.in_features
     if isinstance(layer, nn.Embedding):
         return layer.num_embeddings, layer.embedding_dim
-    first, second = (
-        (layer.in_channels, layer.out_channels) if layer.transposed else (layer.out_channels, layer.in_channels)
-    )
-    return first, second // layer.groups, *layer.kernel_size
+    if layer.transposed:
+        return layer.in_channels, layer.out_channels // layer.groups, *layer.kernel_size
+    return layer.out_channels, layer.in_channels // layer.groups, *layer.kernel_size

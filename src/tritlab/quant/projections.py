@@ -39,13 +39,13 @@ class Projection(nn.Linear):
         return parent._parameters.get(self.weight_name)
 
     def forward(self, input: Tensor, weight: Tensor, bias: Tensor | None, rows: range | None = None) -> Tensor:  # type: ignore[override]
-        """Return the outputs, or those in `rows`. The parent passes its own tensors, since a replica's are others."""
+        """Return the outputs, or those in `rows`. The parent passes its own tensors, since a replica has others."""
         y = functional.linear(input, weight, bias)
         return y if rows is None else y[..., rows.start : rows.stop]
 
     @contextmanager
     def unchanging(self) -> Iterator[None]:
-        """Let all calls meanwhile use the weights as the first one quantized them."""
+        """Quantize the weights only once for all calls within the block."""
         self._held = []
         try:
             yield

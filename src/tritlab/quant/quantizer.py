@@ -1,4 +1,4 @@
-"""The module that turns a tensor into codes: a stair, its step, and its two noises."""
+"""The module that quantizes a tensor: its levels, its scale, and its forward and backward noise."""
 
 from typing import NamedTuple
 
@@ -18,31 +18,31 @@ _LEAST_STRETCH = 0.01
 
 
 class Term(NamedTuple):
-    """Codes and the value of a code of 1. Their products, summed over a quantiser's terms, approximate its input."""
+    """Quantized values and their scale. Their products, summed over a quantizer's terms, approximate its input."""
 
     codes: Tensor
     scale: Tensor
 
 
 class Quantizer(QuantizerState):
-    """Map x to the codes stair(x / step), so that codes * step approximates x.
+    """Round `x / step` to integer levels, so that the result times the scale `step` approximates x.
 
     A method that needs more than the arguments overrides `start`, `update` or `forward`. It keeps its state in
-    float buffers, so that `state_dict` resumes it, DDP ranks agree on it, and it can be averaged. In eval mode the
-    codes must be the hard stair's.
+    float buffers, so that `state_dict` resumes it, DDP ranks agree on it, and it can be averaged. In eval mode it
+    must return the nearest levels, as `nearest` does.
 
     Args:
         levels: "binary", "ternary", "quinary", "nonary", or "int2" to "int8".
-        noise: Smooths the stair on the way forward, in training under `attach`. The default is none.
+        noise: Smooths the quantizer in the forward pass, in training under `attach`. The default is none.
         backward_noise: Its density shapes the gradient. The default passes it between the outer levels, and None
             passes it everywhere.
         schedule: Takes `noise` away (Algorithm 5). None keeps it.
         synchronous: The schedule takes the backward noise away too (Algorithm 4).
-        strategy: The noisy stair's "expectation", its "mode" or a "sample" of it.
-        clip: `update` holds shadow weights within this multiple of the outer levels. None leaves them free.
+        strategy: What the forward pass takes of the noisy quantizer: its "expectation", its "mode" or a "sample".
+        clip: `update` holds latent weights within this multiple of the outer levels. None leaves them free.
     """
 
-    stretch: Tensor | None  # a learned factor on the step
+    stretch: Tensor | None  # a learned factor on the scale
     #: Set by a subclass whose `start` and `update` change no weight.
     _only_reads_weights = False
 
@@ -71,7 +71,7 @@ class Quantizer(QuantizerState):
 
     @property
     def step(self) -> Tensor:
-        """The value of a code of 1: one for an input, and one for each output channel of a weight."""
+        """The scale, or real value of the integer 1. An input has one, and a weight one for each output channel."""
         return self.fitted_step if self.stretch is None else self.fitted_step * self.stretch.clamp(min=_LEAST_STRETCH)
 
     @property
@@ -87,11 +87,11 @@ class Quantizer(QuantizerState):
 
     @property
     def _is_soft(self) -> bool:
-        """Whether training has yet to reach the hard stair that it is heading for."""
+        """Whether training has yet to reach the hard quantizer."""
         return self.schedule is not None and self.noise.std > 0 and bool(self.shares[0] > 0)
 
     def _place(self, step: Tensor, signed: bool | None = None) -> None:
-        """Set the step, and an input's sign. The buffers follow `step` to its device."""
+        """Set the scale, and an input's sign. The buffers follow `step` to its device."""
         self.to(step.device)
         self.fitted_step = widened(step)
         self._set_grid(grid(self.levels, signed is not False), either_sign=signed is not None)
@@ -121,11 +121,11 @@ class Quantizer(QuantizerState):
         return low, high, spacing
 
     def _learn_step(self) -> None:
-        """Make the step trainable, through a factor that starts at 1 so that any learning rate suits it."""
+        """Make the scale trainable, through a factor that starts at 1 so that any learning rate suits it."""
         self.stretch = nn.Parameter(torch.ones_like(self.fitted_step))
 
     def start(self, x: Tensor) -> None:
-        """Called once, when the step is set, with the layer's weight or with its input on the example."""
+        """Called once, when the scale is set, with the layer's weight or with its input on the example."""
 
     def anneal(self, done: int, planned: int) -> None:
         """Set the noises for a run that has taken `done` of its `planned` steps."""
@@ -143,30 +143,30 @@ class Quantizer(QuantizerState):
             weight.clamp_(-limit, limit)
 
     def forward(self, x: Tensor, gain: float = 1.0) -> Tensor:
-        """Return the codes of x / gain, in float32 or wider."""
+        """Return the quantized values of `x / gain`, in float32 or wider."""
         return self.stair(x, self.step if gain == 1 else self.step * gain)
 
     def _terms(self, x: Tensor, gain: float = 1.0) -> list[Term]:
-        """Return x / gain as a sum of scaled codes. Nearly every method has one term."""
+        """Return x / gain as a sum of quantized values times scales. Nearly every method has one term."""
         return [Term(self(x, gain), self.step)]
 
     def _offsets(self) -> list[Tensor | None]:
-        """Return, for each term, what is added to x before its stair."""
+        """Return, for each term, what is added to x before it is rounded."""
         return [None]
 
     def stair(self, x: Tensor, step: Tensor) -> Tensor:
-        """Return the codes of x / step under the present noise."""
+        """Return the quantized values of `x / step` under the present noise."""
         if step.requires_grad and torch.is_grad_enabled():
             x, step = widened(x) / step, step.new_ones(())
         if not self.training and on_host(x) and not torch.is_grad_enabled():
             return hard_stair(x, step, self.grid)
         share, backward_share = self.shares.tolist() if on_host(x) else self.shares.clone().unbind()
-        forward = self.strategy, self.noise, share if self.training else 0.0
-        backward = self.backward_noise, backward_share if self.synchronous else 1
+        forward = self.strategy, self.noise, (share if self.training else 0.0)
+        backward = self.backward_noise, (backward_share if self.synchronous else 1)
         return noisy_stair(x, step, self._bounds_for(x), *forward, *backward)
 
     def nearest(self, x: Tensor) -> Tensor:
-        """Return the codes of the hard stair, with no gradient."""
+        """Return the levels nearest to `x / step`, with no noise and no gradient."""
         return nearest_level(x.detach() / self.step.detach(), self._bounds_for(x))
 
     def extra_repr(self) -> str:
@@ -190,11 +190,11 @@ def describe(quantizer: Quantizer) -> Description:
 
 
 def term_scales(quantizer: Quantizer) -> list[Tensor]:
-    """Return the value of a 1 in each term of an input's quantizer."""
+    """Return the scale of each term of an input's quantizer."""
     return [term.scale for term in quantizer._terms(quantizer.step.new_zeros(1))]
 
 
 def moves_weights(quantizer: Quantizer) -> bool:
-    """Tell whether a method needs to write a layer's weights. Clipping them is only a help."""
+    """Tell whether a method needs to write a layer's weights. It can do without clipping them."""
     has_own_rule = (type(quantizer).start, type(quantizer).update) != (Quantizer.start, Quantizer.update)
     return has_own_rule and not quantizer._only_reads_weights

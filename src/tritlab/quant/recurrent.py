@@ -60,31 +60,39 @@ class _OpenLayers(nn.RNNBase):
         if packed is None and x.dim() not in (2, 3):
             raise ValueError(f"a recurrent layer takes an input of two or three axes, not {x.dim()}.")
         is_single = packed is None and x.dim() == 2
-        if packed is None:
-            x = x[None] if is_single else x if self.batch_first else x.transpose(0, 1)
+        if is_single:
+            x = x[None]
+        elif packed is None and not self.batch_first:
+            x = x.transpose(0, 1)
         counts = packed.batch_sizes.tolist() if packed else None
         starts = self._starts(hx, x, counts[0] if counts else len(x), is_single, packed)
         ends: list[State] = []
         for layer in range(self.num_layers):
             x = functional.dropout(x, self.dropout, self.training) if layer else x
             outputs = []
-            for suffix in ("", "_reverse")[: 1 + self.bidirectional]:
+            for suffix in ("", "_reverse") if self.bidirectional else ("",):
                 steps, end = self._run(f"l{layer}{suffix}", x, starts[len(ends)], counts)
                 outputs.append(steps)
                 ends.append(end)
             x = torch.cat(outputs, -1)
         last = [torch.stack(parts) for parts in zip(*ends, strict=True)]
-        y: Any = x[0] if is_single else x if packed or self.batch_first else x.transpose(0, 1).contiguous()
+        y: Any
         if packed:
             y = PackedSequence(x, *packed[1:])
-            last = [each if packed.unsorted_indices is None else each[:, packed.unsorted_indices] for each in last]
-        last = [each[:, 0] if is_single else each for each in last]
+            if packed.unsorted_indices is not None:
+                last = [each[:, packed.unsorted_indices] for each in last]
+        elif is_single:
+            y, last = x[0], [each[:, 0] for each in last]
+        else:
+            y = x if self.batch_first else x.transpose(0, 1).contiguous()
         return y, tuple(last) if self.mode == "LSTM" else last[0]
 
     def _starts(self, hx: Any, x: Tensor, batch: int, is_single: bool, packed: PackedSequence | None) -> list[State]:
         """Return the first state of each layer and direction."""
-        count = self.num_layers * (1 + self.bidirectional)
-        widths = (self.proj_size or self.hidden_size, self.hidden_size)[: 1 + (self.mode == "LSTM")]
+        count = self.num_layers * (2 if self.bidirectional else 1)
+        widths = [self.proj_size or self.hidden_size]
+        if self.mode == "LSTM":
+            widths.append(self.hidden_size)
         if hx is None:
             return [tuple(x.new_zeros(batch, width) for width in widths)] * count
         given = [each[:, None] if is_single else each for each in (hx if self.mode == "LSTM" else [hx])]
@@ -99,7 +107,7 @@ class _OpenLayers(nn.RNNBase):
         projected, backwards = _project(self, f"ih_{name}", x), name.endswith("_reverse")
         steps, outputs = projected.split(counts) if counts else projected.unbind(1), []
         with ExitStack() as holds:
-            for kind in ("hh", "hr")[: 1 + bool(self.proj_size)]:
+            for kind in ("hh", "hr") if self.proj_size else ("hh",):
                 holds.enter_context(getattr(self, f"{kind}_{name}").unchanging())
             for step in reversed(steps) if backwards else steps:
                 own = tuple(each[: len(step)] for each in state) if counts else state
@@ -117,9 +125,16 @@ class _OpenCell(nn.RNNCellBase):
 
     def forward(self, input: Tensor, hx: Any = None) -> Any:
         has_cell = isinstance(self, nn.LSTMCell)
-        mode = "LSTM" if has_cell else "GRU" if isinstance(self, nn.GRUCell) else f"RNN_{self.nonlinearity}".upper()
+        if has_cell:
+            mode = "LSTM"
+        elif isinstance(self, nn.GRUCell):
+            mode = "GRU"
+        else:
+            mode = f"RNN_{self.nonlinearity}".upper()
+        state: State
         if hx is None:
-            state = (input.new_zeros(*input.shape[:-1], self.hidden_size),) * (1 + has_cell)
+            zeros = input.new_zeros(*input.shape[:-1], self.hidden_size)
+            state = (zeros, zeros) if has_cell else (zeros,)
         else:
             state = tuple(hx) if has_cell else (hx,)
         state = _CELLS[mode](_project(self, "ih", input), _project(self, "hh", state[0]), state)

@@ -1,4 +1,4 @@
-"""A layer's quantized weights, kept between calls in eval mode. On few tokens they cost more than the sums."""
+"""A layer's quantized weights, kept between calls in eval mode. On few tokens, quantizing costs more than the sums."""
 
 from collections.abc import Callable
 from weakref import WeakKeyDictionary
@@ -23,7 +23,7 @@ def can_remember(weight: Tensor, quantizer: Quantizer | None) -> bool:
 def remembered(
     layer: nn.Module, weight: Tensor, quantizer: Quantizer, quantize: Callable[[], list[Term]]
 ) -> list[Term]:
-    """Return what `quantize` does. The values decide whether it is still known: a write to `.data` leaves no trace."""
+    """Return `quantize()`, from the cache if it can. The key hashes the values: a write to `.data` leaves no trace."""
     digest = xxh3_128(repr((weight.shape, quantizer.grid)).encode())
     for part in weight, quantizer.step.contiguous():
         digest.update(part.detach().numpy().data)

@@ -32,12 +32,12 @@ def restore(model: nn.Module, state_dict: Mapping[str, Any], *, method: str | Me
 
     Args:
         model: The float model, with any weights. It is left as it is, and the result is in its mode.
-        state_dict: The quantized model's. Keys may have a prefix, as those from DDP or `torch.compile` do.
+        state_dict: The quantized model's state. Keys may have a prefix, as those from DDP or `torch.compile` do.
         method: Needed for a method of your own, and for a state of version 0.1, which does not name its method.
     """
     model = copy_model(model)
     if any(isinstance(module, QuantLayer) for module in model.modules()):
-        raise InputError("this model is quantised already. Pass the float model, or call its load_state_dict.")
+        raise InputError("this model is quantized already. Pass the float model, or call its load_state_dict.")
     if not isinstance(state_dict, Mapping):
         raise InputError(f"restore needs a state_dict, not {type(state_dict).__name__}.")
     open_modules(model)
@@ -67,7 +67,7 @@ def _key(path: str, name: str) -> str:
 
 
 def _stored_layout(state: Mapping[str, Any]) -> tuple[Layout, str] | None:
-    """Return a state's layout, and what its keys have before the model's own."""
+    """Return a state's layout, and the prefix of its keys."""
     keys = [key for key in state if key.endswith(tuple(f"{role}.{LAYOUT}" for role in _ROLES))]
     if not keys:
         return None
@@ -82,7 +82,8 @@ def _stored_layout(state: Mapping[str, Any]) -> tuple[Layout, str] | None:
             f"{keys[0]} is damaged, as it is by averaging states. Copy that entry from one of the states."
         ) from error
     own_keys = (_key(path, f"{role}.{LAYOUT}") for path in layout.layers for role in _ROLES)
-    return layout, keys[0].removesuffix(max(filter(keys[0].endswith, own_keys), key=len, default=""))
+    own_key = max(filter(keys[0].endswith, own_keys), key=len, default="")
+    return layout, keys[0].removesuffix(own_key)
 
 
 def _guessed_layout(model: nn.Module, state: Mapping[str, Any]) -> Layout:
@@ -90,7 +91,9 @@ def _guessed_layout(model: nn.Module, state: Mapping[str, Any]) -> Layout:
 
     def levels(path: str, role: str) -> str:
         bounds: Tensor | None = state.get(_key(path, f"{role}.bounds"))
-        return "float" if bounds is None else named(Grid(*bounds.float().round().long().tolist())) or "ternary"
+        if bounds is None:
+            return "float"
+        return named(Grid(*bounds.float().round().long().tolist())) or "ternary"
 
     paths = (path for path, module in model.named_modules() if isinstance(module, tuple(FUNCTIONS)))
     choices = {path: Choice(levels(path, _ROLES[0]), levels(path, _ROLES[1])) for path in paths}

@@ -1,4 +1,4 @@
-"""Kinds of weight quantiser that several methods share, each with its own rule after an optimiser step."""
+"""Kinds of weight quantizer that several methods share, each with its own rule after an optimiser step."""
 
 from typing import ClassVar
 
@@ -10,7 +10,7 @@ from tritlab.quant.state import widened
 
 
 class StatisticalStep(Quantizer):
-    """The step follows a statistic of the shadow weights. They are not clipped, and always get the gradient."""
+    """The scale follows a statistic of the latent weights. They are not clipped, and always get the gradient."""
 
     _only_reads_weights = True
 
@@ -26,11 +26,11 @@ class StatisticalStep(Quantizer):
 
     def update(self, weight: Tensor) -> None:
         step = self.outer_level(widened(weight)) / self.bounds[1]
-        self.fitted_step.copy_(step.where(step > 0, self.fitted_step))  # a filter of zeros keeps the step it had
+        self.fitted_step.copy_(step.where(step > 0, self.fitted_step))  # a filter of zeros keeps the scale it had
 
 
 class DiscreteState(Quantizer):
-    """There is no shadow weight: between steps `.weight` is exactly codes * step."""
+    """There is no latent weight: between optimiser steps, `.weight` is exactly its integers times the scale."""
 
     codes: Tensor
     _wide: ClassVar[tuple[str, ...]] = (*Quantizer._wide, "codes")
@@ -39,7 +39,7 @@ class DiscreteState(Quantizer):
         super().__init__(levels, backward_noise=None)
 
     def transition(self, weight: Tensor) -> Tensor:
-        """Return the next codes, given the weight as the optimiser left it, with its gradient."""
+        """Return the next quantized values, given the weight as the optimiser left it, with its gradient."""
         raise NotImplementedError
 
     def start(self, x: Tensor) -> None:

@@ -12,12 +12,15 @@ _WINDOWS = ("in-turn", "same-start", "same-end", "together")
 class Schedule:
     """Anneal the layers in turn from input to output, in equal windows (5.30).
 
-    In its window a layer's noise falls to zero as 1 - t ("linear") or (1 - t)² ("quadratic"). The first layer waits
-    `delay` windows, and the last is done at the fraction `end` of the run. The defaults are the thesis' for CIFAR-10,
-    nine windows of 50 epochs in 1,000; `delay=1` gives its schedule for AlexNet.
+    The defaults are the thesis' for CIFAR-10: nine windows of 50 epochs in 1,000. `delay=1` gives its schedule for
+    AlexNet.
 
-    `windows` places them. "in-turn" is the thesis' order. With "same-start" all layers begin with the first and end in
-    turn; with "same-end" they begin in turn and end with the last; "together" does both.
+    Args:
+        shape: In its window, a layer's noise falls to zero as `1 - t` ("linear") or `(1 - t)²` ("quadratic").
+        delay: The number of windows that the first layer waits.
+        end: The fraction of the run at which the last layer is done.
+        windows: "in-turn" is the thesis' order. With "same-start" all layers begin with the first and end in turn. With
+            "same-end" they begin in turn and end with the last. "together" gives all layers one window.
     """
 
     shape: str = "linear"

@@ -1,4 +1,4 @@
-"""The noisy stair on an even grid, as training computes it. Tests hold it to the definitions in `stair`.
+"""The thesis' noisy stair on an even grid, as a quantizer computes it. Tests hold it to the definitions in `stair`.
 
 The grid and the noise's remaining share come as Python numbers or as tensors. Numbers allow shortcuts. Tensors take
 one path with no branch on a value, so that an accelerator never waits and `torch.compile` never recompiles.
@@ -21,7 +21,7 @@ STRATEGIES = ("expectation", "mode", "sample")
 
 _FAR = 1e9  # stands for a threshold that the grid does not have
 _FEW = 4  # up to this many thresholds, visiting all is cheaper than finding the near ones
-_PIECE = 1 << 16  # elements a thread whose temporaries stay in a CPU's cache
+_PIECE = 1 << 16  # elements for each thread, so that the temporaries stay in a CPU's cache
 
 
 def noisy_stair(x: Tensor, step: Tensor, grid: Bounds, *smoothing: Any) -> Tensor:
@@ -35,7 +35,7 @@ def noisy_stair(x: Tensor, step: Tensor, grid: Bounds, *smoothing: Any) -> Tenso
 
 
 def hard_stair(x: Tensor, step: Tensor, grid: Bounds) -> Tensor:
-    """Return `noisy_stair` without noise and without a gradient. On a few tokens, autograd's share of a call shows."""
+    """Return `noisy_stair` without noise and without autograd, whose overhead shows on a few tokens."""
     return _in_pieces(lambda x, step: nearest_level(_in_steps(x, step), grid), x, step)
 
 
@@ -74,7 +74,7 @@ def _in_steps(x: Tensor, step: Tensor) -> Tensor:
 
 
 def _in_pieces(function: Callable[..., Tensor], x: Tensor, *others: Tensor) -> Tensor:
-    """Apply a pointwise function. A stair is some six cheap passes, which on whole maps would all wait for memory."""
+    """Apply a pointwise function in pieces. Quantizing is some six cheap passes, memory-bound on a whole tensor."""
     if not on_host(x) or torch.is_grad_enabled() or x.numel() <= _PIECE:
         return function(x, *others)
     rows = max(1, _PIECE * torch.get_num_threads() * len(x) // x.numel())
@@ -86,7 +86,7 @@ def _in_pieces(function: Callable[..., Tensor], x: Tensor, *others: Tensor) -> T
 
 
 def nearest_level(u: Tensor, grid: Bounds) -> Tensor:
-    """Return the hard stair. Ties go up, and nothing else does: floor(u + 0.5) would lift 0.49999997 too."""
+    """Return the nearest levels. Ties go up, and nothing else does: floor(u + 0.5) would lift 0.49999997 too."""
     low, high, spacing = grid
     u = u.clamp(low, high)
     if not isinstance(spacing, Tensor) and spacing == 1:
@@ -114,10 +114,11 @@ def _smooth(u: Tensor, grid: Bounds, strategy: str, noise: Noise, share: Number)
     if strategy == "mode":
         # A level's probability is that of reaching its threshold but not the next. Of equals the highest is taken.
         total, best = torch.zeros_like(u), 1 - reached[0]
-        for rank, (this, following) in enumerate(
-            zip(reached, [*reached[1:], torch.zeros_like(u)], strict=True), start=1
-        ):
-            total, best = torch.where(this - following >= best, rank, total), best.maximum(this - following)
+        reached_next = [*reached[1:], torch.zeros_like(u)]
+        for rank, (this, following) in enumerate(zip(reached, reached_next, strict=True), start=1):
+            probability = this - following
+            total = torch.where(probability >= best, rank, total)
+            best = best.maximum(probability)
     else:
         if strategy == "sample":
             draw = torch.rand_like(u)

@@ -20,7 +20,7 @@ LAYOUT = "layout"  # the key of a state's entry
 _LEAST_HALF = 2.0**-24
 #: A state names these by their count too. Their bounds alone could be a neighbour's, which an average has rounded down.
 _MARKED = {"quinary": 5, "nonary": 9}
-_MEASURES = None, "peak", "total"  # a state holds the place of its own, unless that is 0
+_MEASURES = None, "peak", "total"  # a state holds the index of its measure, and no entry for None
 
 
 def widened(x: Tensor) -> Tensor:
@@ -132,9 +132,9 @@ class QuantizerState(nn.Module):
         try:
             if metadata.get("version", 1) > QuantizerState._version:
                 raise ValueError("it was saved by a newer release of tritlab. Upgrade tritlab")
-            levels = (
-                self._stored_grid(stored["bounds"], stored.get("level_count"), name) if "bounds" in stored else None
-            )
+            levels = None
+            if "bounds" in stored:
+                levels = self._stored_grid(stored["bounds"], stored.get("level_count"), name)
             clock = _whole_clock(stored["clock"]) if "clock" in stored else self.clock.tolist()
             measure = _measure(stored["token_measure"]) if "token_measure" in stored else None
         except ValueError as error:
@@ -161,9 +161,8 @@ class QuantizerState(nn.Module):
         stored = Grid(*widened(bounds).round().long().tolist())
         if count is not None and count.numel() == 1 and count.isfinite():
             return grid(min(_MARKED, key=lambda levels: abs(_MARKED[levels] - float(count))), signed=stored.low < 0)
-        if named(stored) not in (None, *_MARKED) or (
-            stored.spacing > 0 and not type(self).__module__.startswith("tritlab.")
-        ):
+        is_users_own = not type(self).__module__.startswith("tritlab.")
+        if named(stored) not in (None, *_MARKED) or (stored.spacing > 0 and is_users_own):
             return stored
         own = Grid(*self.bounds.tolist())
         if own == stored:

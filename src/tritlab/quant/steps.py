@@ -1,4 +1,4 @@
-"""The step, and for an input the sign, of least squared error."""
+"""Calibration of one quantizer: the scale, and for an input the sign, with the least squared error."""
 
 import torch
 from torch import Tensor
@@ -12,9 +12,9 @@ _CANDIDATES, _REFINEMENTS = 12, 8
 
 
 def weight_steps(weight: Tensor, levels: str) -> Tensor:
-    """Return a step for each output channel, shaped to broadcast against `weight`."""
+    """Return a scale for each output channel, shaped to broadcast against `weight`."""
     steps, _ = _least_squares(_sample(weight.detach().flatten(1), _WEIGHT_SAMPLE), grid(levels, signed=True))
-    # A filter of zeros says nothing about its step. It borrows its neighbours', or that of torch's initialisation.
+    # A filter of zeros says nothing about its scale. It borrows its neighbours', or that of torch's initialisation.
     known = steps[steps > 0]
     fallback = known.median() if len(known) else weight[0].numel() ** -0.5
     return torch.where(steps > 0, steps, fallback).to(widened(weight)).view(-1, *[1] * (weight.dim() - 1))
@@ -39,7 +39,7 @@ def mean_magnitudes(weight: Tensor) -> Tensor:
 
 
 def input_step(x: Tensor, levels: str, signed: bool | None, step: float | None) -> tuple[Tensor, bool]:
-    """Return the step and the sign for an input like x, keeping whichever is given. A tie goes to unsigned."""
+    """Return the scale and the sign for an input like x, keeping whichever is given. A tie goes to unsigned."""
     values = _sample(x.detach().reshape(1, -1), _INPUT_SAMPLE)
     fits = []
     for sign in (False, True) if signed is None else (signed,):
@@ -54,7 +54,7 @@ def input_step(x: Tensor, levels: str, signed: bool | None, step: float | None) 
 
 
 def _sample(rows: Tensor, size: int) -> Tensor:
-    """Return at most about `size` values of each row on the CPU, its extremes among them. No global seed is spent."""
+    """Return at most about `size` values of each row on the CPU, its extremes among them. It uses its own seed."""
     if rows.shape[1] > size:
         columns = torch.randint(rows.shape[1], (size,), generator=torch.Generator().manual_seed(0))
         rows = torch.cat([rows[:, columns.to(rows.device)], *rows.aminmax(dim=1, keepdim=True)], dim=1)
@@ -62,15 +62,15 @@ def _sample(rows: Tensor, size: int) -> Tensor:
 
 
 def _least_squares(rows: Tensor, levels: Grid) -> tuple[Tensor, Tensor]:
-    """Return each row's best step and its error. The step is 0 where no value can have a code other than zero."""
+    """Return each row's best scale and its error. The scale is 0 where every value must quantize to zero."""
     peak = (rows.abs() if levels.low < 0 else rows.clamp(min=0)).amax(dim=1, keepdim=True)
     widest = torch.where(peak > 0, peak / levels.high, 1)
-    # The error has several dips, so a coarse search comes first. A step of 1 is lossless on small integers.
+    # The error has several dips, so a coarse search comes first. A scale of 1 is lossless on small integers.
     candidates = [widest * 2 ** (-k / 2) for k in range(_CANDIDATES)] + [torch.where(peak >= 1, 1, widest)]
     errors = torch.cat([_error(rows, step, levels) for step in candidates], dim=1)
     step = torch.cat(candidates, dim=1).gather(1, errors.argmin(dim=1, keepdim=True))
     for _ in range(_REFINEMENTS):
-        # Lloyd's iteration: with the codes held, the best step is <x, q> / <q, q>.
+        # Lloyd's iteration: with the quantized values q fixed, the best scale is <x, q> / <q, q>.
         codes = nearest_level(rows / step, levels)
         better = (rows * codes).sum(1, keepdim=True) / codes.square().sum(1, keepdim=True)
         step = torch.where((better > 0) & (_error(rows, better, levels) < _error(rows, step, levels)), better, step)

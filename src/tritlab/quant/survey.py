@@ -45,7 +45,7 @@ class Origin:
 
 @dataclass
 class Survey:
-    """The layers in the order of their first call, with their inputs' origins; and those that cannot be quantised."""
+    """The layers in the order of their first call, with their inputs' origins; and those that cannot be quantized."""
 
     origins: dict[nn.Module, Origin] = field(default_factory=dict)
     weights: dict[nn.Module, Tensor] = field(default_factory=dict)  # as the first product of each layer got them
@@ -77,17 +77,16 @@ def survey(model: nn.Module, example: Example) -> Survey:
         run_example(model, example, on_inputs=flow.mark)
 
     # Written out, attention is a softmax and a product of two tensors that both depend on the input.
-    softened = (module for module in flow.multiplying if "_softmax" in found.replaced[module] or _has_softmax(module))
-    found.has_attention = any(ATTENTION in names for names in found.replaced.values()) or any(True for _ in softened)
+    found.has_attention = any(ATTENTION in names for names in found.replaced.values()) or any(
+        "_softmax" in found.replaced[module] or _has_softmax(module) for module in flow.multiplying
+    )
     for layer in layers:
         if layer not in found.weights:
             function = next(entry[0] for kind, entry in FUNCTIONS.items() if isinstance(layer, kind)).__name__
-            reason = (
-                f"it does not call {function} on its weight"
-                if layer in watcher.entered
-                else "the example never reaches it"
-            )
-            found.refused.setdefault(layer, reason)
+            if layer in watcher.entered:
+                found.refused.setdefault(layer, f"it does not call {function} on its weight")
+            else:
+                found.refused.setdefault(layer, "the example never reaches it")
         elif isinstance(layer, nn.Embedding) and (layer.max_norm is not None or layer.sparse):
             found.refused[layer] = "it has max_norm or sparse gradients"
     return found
@@ -151,10 +150,11 @@ class _Watcher(TorchFunctionMode):
         self._found, self._flow = found, flow
         self._owners: dict[int, list[nn.Module]] = {}
         for layer in layers:
-            is_parametrized = parametrize.is_parametrized(layer, "weight")
-            for weight in (
-                layer.get_submodule("parametrizations.weight").parameters() if is_parametrized else [layer.weight]
-            ):
+            if parametrize.is_parametrized(layer, "weight"):
+                weights: list[Any] = list(layer.get_submodule("parametrizations.weight").parameters())
+            else:
+                weights = [layer.weight]
+            for weight in weights:
                 self._owners.setdefault(id(weight), []).append(layer)
         self._origins = WeakTensorKeyDictionary()
 
@@ -171,7 +171,8 @@ class _Watcher(TorchFunctionMode):
             origin = self.entered[layer] if type(layer) in PLAIN and layer in self.entered else self._origin(x)
             found.origins[layer] = replace(origin, is_raw=False) if getattr(layer, "reads_state", False) else origin
             found.weights[layer] = weight
-            found.folded.update([layer] if isinstance(layer, nn.Embedding) else [])
+            if isinstance(layer, nn.Embedding):
+                found.folded.add(layer)
         if self._flow.is_live(x):
             found.folded.discard(layer)
         if self._flow.is_live(weight):

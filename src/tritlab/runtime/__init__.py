@@ -1,4 +1,4 @@
-"""`Program`: the face of the C core."""
+"""`Program`: the Python interface of the C core."""
 
 from tritlab.runtime.program import Program, backends, check_traced, engine_of, graph_of, load
 from tritlab.runtime.session import Session

@@ -22,7 +22,8 @@ class Decoding:
 
     def __init__(self, graph: Graph) -> None:
         decoder = decoder_of(graph)
-        self.context, self.vocabulary, self.language = decoder.context, decoder.vocabulary, graph.language or Language()
+        self.context, self.vocabulary = decoder.context, decoder.vocabulary
+        self.language = graph.language or Language()
         self.body = Engine(decoder.body, context=decoder.context)
         self.head = Engine(decoder.head, takes_any=True, context=decoder.context)
         self._preprocessing = graph.preprocessing
@@ -47,8 +48,10 @@ class Cache:
     def states(self, ids: np.ndarray, past: int, threads: int) -> np.ndarray:
         """Return the states of a block that follows the first `past` tokens, and keep its keys and values."""
         while len(self._addresses) * PAGE_TOKENS < past + len(ids):
-            self._pages.append(np.zeros(self._body.plan.page_bytes + SLACK, np.uint8))
-            self._addresses = np.append(self._addresses, np.uintp(-(-self._pages[-1].ctypes.data // SLACK) * SLACK))
+            page = np.zeros(self._body.plan.page_bytes + SLACK, np.uint8)
+            aligned = -(-page.ctypes.data // SLACK) * SLACK
+            self._pages.append(page)
+            self._addresses = np.append(self._addresses, np.uintp(aligned))
         return self._body.run_block(_inputs(ids, past), threads, self._backend, self._addresses, past)
 
 

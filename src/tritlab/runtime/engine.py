@@ -80,7 +80,7 @@ class Engine:
         return outputs
 
     def run_flat(self, x: np.ndarray, threads: int, backend: str | None) -> np.ndarray:
-        """Do `run` for one input and one output. Its lists would take a quarter of a small program's time."""
+        """Do `run` for one input and one output. The lists in `run` would take a quarter of a small program's time."""
         output = np.empty((len(x), *self._outputs[0][0]), np.float32)
         prepared = self._prepared.get(backend)
         if not (prepared and _core.run(prepared, (x, output), len(x), 0, threads)):
@@ -100,9 +100,8 @@ class Engine:
         """Run contiguous batches once, and return the seconds that each step took."""
         count, seconds = len(arrays[0]), np.zeros(len(self.plan.steps))
         outputs = self._empty_outputs(arrays)
-        if not _core.run(
-            self._prepare(backend), (*arrays, *outputs), count, self._length(arrays), threads, 0, 0, seconds
-        ):
+        prepared, length = self._prepare(backend), self._length(arrays)
+        if not _core.run(prepared, (*arrays, *outputs), count, length, threads, 0, 0, seconds):
             raise InputError("the program cannot be timed on these inputs: a value is out of range.")
         return seconds
 

@@ -26,9 +26,8 @@ def evaluate(threads: int, op: ops.Op, *arrays: np.ndarray) -> np.ndarray:
     if engine is None:
         return op.apply(*arrays)
     rows = max(map(len, arrays))
-    return engine.run(
-        [np.require(np.broadcast_to(x, (rows, *x.shape[1:])), None, ["C", "A"]) for x in arrays], threads
-    )[0]
+    batches = [np.require(np.broadcast_to(x, (rows, *x.shape[1:])), None, ["C", "A"]) for x in arrays]
+    return engine.run(batches, threads)[0]
 
 
 @lru_cache(maxsize=32)

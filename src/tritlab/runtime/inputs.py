@@ -73,7 +73,8 @@ def _array(x: Any, tensor: TensorType, name: str) -> np.ndarray:
             hint = " For one input, add the batch axis: x[None]."
         elif array.ndim == 4 and (array.shape[3], *array.shape[1:3]) == shape:
             hint = " Channels come first: x.transpose(0, 3, 1, 2)."
-        expected, where = ", ".join(["batch", *map(repr, shape)]), "" if name == "the input" else f" for {name}"
+        expected = ", ".join(["batch", *map(repr, shape)])
+        where = "" if name == "the input" else f" for {name}"
         raise InputError(f"the program takes the shape ({expected}){where}, not {array.shape}.{hint}")
     return array
 
@@ -87,5 +88,6 @@ def _converted(array: np.ndarray, tensor: TensorType, start: int, name: str) -> 
         fits, problem = np.isfinite(piece), "NaN, infinity or a number too large for float32"
     if not fits.all():
         row = start + fits.reshape(len(piece), -1).all(axis=1).argmin()
-        raise InputError(f"{f'input {row}' if name == 'the input' else f'row {row} of {name}'} holds {problem}.")
+        where = f"input {row}" if name == "the input" else f"row {row} of {name}"
+        raise InputError(f"{where} holds {problem}.")
     return piece

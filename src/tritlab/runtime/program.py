@@ -49,10 +49,10 @@ class Program:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._context = graph.language.context if graph.language else None
-        if not graph.language:  # whose weights are packed only for the way in which it is used
+        if not graph.language:  # a language model is packed on first use, for `run` or for sessions
             self._engine = Engine(graph)
         self._threads = available_threads()
-        # The shape of a lone float input, for which `run` has a short way.
+        # The shape of a lone float input, for which `run` has a fast path.
         self._plain_shape = graph.input_shape if graph.is_flat else None
         self._batch_axes = [y.batch_axis for y in graph.outputs]
 
@@ -85,7 +85,9 @@ class Program:
     @property
     def max_length(self) -> int | None:
         """The longest sequence that it takes, or None if its inputs have fixed shapes."""
-        return self._context or (self._graph.lengths[1] if self._graph.lengths else None)
+        if self._context:
+            return self._context
+        return self._graph.lengths[1] if self._graph.lengths else None
 
     @property
     def classes(self) -> list[str] | None:
@@ -103,7 +105,7 @@ class Program:
         A lone output is an array, however the model wraps it. Several keep the model's tuples, lists and dicts.
 
         Args:
-            x: An array of shape (batch, *input_shape), of any number type. Several inputs are a tuple or a dict of
+            x: An array of shape `(batch, *input_shape)`, of any number type. Several inputs are a tuple or a dict of
                 arrays, as the example was. With `max_length`, the sequences may have any one length up to it.
             threads: The most threads to use. The default is every core, within any CPU quota; small jobs use fewer.
             backend: One of `tritlab.backends()`. All give the same bits.
@@ -201,7 +203,8 @@ class Program:
                 f"<tritlab.Program, a language model of {graph.weight_count:,} weights, for {self._context:,} tokens>"
             )
         shapes = " -> ".join(", ".join(str(graph.types[value].shape[1:]) for value in side) for side in sides)
-        return f"<tritlab.Program {shapes}, {self._graph.weight_count:,} weights, {'' if self.exact else 'not '}exact>"
+        exactness = "exact" if self.exact else "not exact"
+        return f"<tritlab.Program {shapes}, {graph.weight_count:,} weights, {exactness}>"
 
 
 def graph_of(program: Program) -> Graph:

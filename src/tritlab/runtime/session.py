@@ -21,7 +21,7 @@ _out_of_memory = memory_errors("Feed fewer tokens, or close other programs.")
 
 
 class Session:
-    """From `Program.session`. It keeps the keys and values of the tokens so far, so each new one costs little.
+    """One text of a language model, from `Program.session`. It caches keys and values, so a new token costs little.
 
     Tokens give the same bits whether they are fed one by one or at once. A `feed` that fails changes nothing.
     """
@@ -37,7 +37,7 @@ class Session:
 
     @property
     def tokens(self) -> list[int]:
-        """The ids that it holds. There can be up to the program's `max_length`."""
+        """The token ids fed so far, of which there can be up to the program's `max_length`."""
         return list(self._tokens)
 
     def feed(self, ids: Sequence[int] | np.ndarray) -> np.ndarray:
@@ -70,24 +70,23 @@ class Session:
     ) -> Iterator[Any]:
         """Yield what the model writes after a prompt, until one of its stop tokens.
 
-        The prompt is the whole text so far. What the session holds of its beginning is not worked out again, so a
-        chat passes all its messages in each turn. If the context fills up first, an error follows the last piece.
+        The prompt is the whole text so far. A prefix that the session has cached is not computed again, so a
+        chat can pass all its messages in each turn. If the context fills up first, an error follows the last piece.
 
         Args:
             prompt: A text, or a chat as a list of dicts with a "role" and a "content". Both yield pieces of text. A
                 list of token ids yields ids, and needs no tokenizer.
-            max_tokens: The most to write.
+            max_tokens: The most tokens to write.
             temperature: 0 takes the likeliest token each time. Otherwise the logits are divided by this.
             top_p: Draw only among the fewest likeliest tokens that have this much probability together.
-            seed: Makes the draws repeat.
+            seed: Makes the sampling repeatable.
         """
         sampler = Sampler(temperature, top_p, seed)
         if not isinstance(max_tokens, Integral) or max_tokens < 0:
             raise InputError(f"max_tokens must be a whole number, 0 or more, not {max_tokens!r}.")
         given: Any = prompt
-        if not (
-            isinstance(given, str) or (isinstance(given, list | tuple) and given and isinstance(given[0], Mapping))
-        ):
+        is_chat = isinstance(given, list | tuple) and given and isinstance(given[0], Mapping)
+        if not (isinstance(given, str) or is_chat):
             return self._continued(self._checked(given, past=0).tolist(), max_tokens, sampler)
         wording = self._decoding.wording
         if wording is None:
@@ -148,18 +147,13 @@ def _common_length(a: list[int], b: list[int]) -> int:
 def all_logits(session: Session, batch: Any) -> np.ndarray:
     """Return the logits after every token, for a batch of ids or a dict that has one as its "input_ids"."""
     if isinstance(batch, Mapping):
-        if (
-            batch.keys() - {"attention_mask"} != {"input_ids"}
-            or (np.diff(np.asarray(batch.get("attention_mask", [1]), np.int8)) > 0).any()
-        ):
+        has_known_keys = batch.keys() - {"attention_mask"} == {"input_ids"}
+        mask = batch.get("attention_mask", [1])
+        if not has_known_keys or (np.diff(np.asarray(mask, np.int8)) > 0).any():
             raise InputError("the program takes input_ids, and an attention_mask that pads only at the end.")
         batch = batch["input_ids"]
-    if (
-        not hasattr(batch, "__len__")
-        or not len(batch)
-        or len({np.shape(row) for row in batch}) > 1
-        or np.ndim(batch) != 2
-    ):
+    has_equal_rows = hasattr(batch, "__len__") and len(batch) and len({np.shape(row) for row in batch}) == 1
+    if not has_equal_rows or np.ndim(batch) != 2:
         raise InputError("the program takes token ids of the shape (batch, length).")
     rows = []
     for row in batch:

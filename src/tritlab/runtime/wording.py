@@ -50,7 +50,7 @@ class Wording:
 
     @cached_property
     def _template(self) -> Any:
-        """A template comes with a model, and so from anyone. It gets the settings that transformers gives it."""
+        """A template comes with a model and is not trusted, so it runs in a sandbox, with transformers' settings."""
         environment = require("jinja2.sandbox", "text").ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )

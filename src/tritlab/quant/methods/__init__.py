@@ -55,7 +55,9 @@ def resolve(method: str | Method, **options: Any) -> Method:
 def as_record(method: Method) -> tuple[str | None, dict[str, Any]]:
     """Return a method's name and its options as plain data. A method of the user's own has neither."""
     name = next((name for name, kind in BY_NAME.items() if type(method) is kind), None)
-    return name, TypeAdapter(type(method)).dump_python(method, warnings=False, fallback=float) if name else {}
+    if name is None:
+        return None, {}
+    return name, TypeAdapter(type(method)).dump_python(method, warnings=False, fallback=float)
 
 
 def from_record(name: str, options: dict[str, Any]) -> Method:

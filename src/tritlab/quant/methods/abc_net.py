@@ -32,14 +32,14 @@ class _WeightBases(Quantizer):
 
     def update(self, weight: Tensor) -> None:
         rows = weight.flatten(1).float()
-        places = torch.linspace(-1, 1, self.count, device=rows.device) * (self.count > 1)
+        spread = 1.0 if self.count > 1 else 0.0  # a single threshold lies at the mean
+        places = torch.linspace(-1, 1, self.count, device=rows.device) * spread
         deviation, mean = torch.std_mean(rows, dim=1, keepdim=True, correction=0)
         thresholds = mean + places * deviation
         bases = torch.where(rows[:, None] >= thresholds[:, :, None], 1.0, -1.0)  # (filters, bases, fan-in)
         gram = bases @ bases.mT / rows.shape[1] + _RIDGE * torch.eye(self.count, device=rows.device)
-        fitted = torch.linalg.solve_ex(
-            gram, (bases * rows[:, None]).mean(dim=2)
-        ).result  # `solve` would wait to check it
+        moments = (bases * rows[:, None]).mean(dim=2)
+        fitted = torch.linalg.solve_ex(gram, moments).result  # `solve` would block to check the result
         self.thresholds.copy_(thresholds.T.reshape(self.thresholds.shape))
         # A filter of zeros keeps a scale, or no gradient would reach it.
         fitted = fitted.where(rows.any(dim=1, keepdim=True), self.step.view(-1, 1))
@@ -58,7 +58,7 @@ class _WeightBases(Quantizer):
 
 
 class _InputBases(Quantizer):
-    """Learned thresholds and coefficients, both in steps. They start as an even stair over the example's range."""
+    """Learned thresholds and coefficients, in units of the scale. They start evenly spaced over the example's range."""
 
     def __init__(self, count: int) -> None:
         super().__init__("binary")
@@ -83,13 +83,14 @@ class _InputBases(Quantizer):
 class ABC(Method):
     """Weights and activations as sums of binary bases (5.7, 5.8). A layer compiles to a binary one for each pair.
 
-    Forward: sum_k c_k * sign(x - theta_k). Gradient: straight through; for x, within a window around each threshold.
-    Levels other than binary get a plain stair. X. Lin, C. Zhao and W. Pan, *Towards Accurate Binary Convolutional
-    Neural Network*, NeurIPS 2017.
+    Forward: `sum_k c_k * sign(x - theta_k)`. Gradient: straight through; for x, within a window around each threshold.
+    Levels other than binary get a plain quantizer.
+
+    X. Lin, C. Zhao and W. Pan, *Towards Accurate Binary Convolutional Neural Network*, NeurIPS 2017.
 
     Args:
-        weight_bases: K of (5.8).
-        activation_bases: J of (5.7).
+        weight_bases: The number of binary bases of a weight, K in (5.8).
+        activation_bases: The number of binary bases of an activation, J in (5.7).
     """
 
     weights = "binary"

@@ -65,14 +65,16 @@ class _Splitting(Quantizer):
 class ADMM(Method):
     """Train float weights W under an elastic pull towards their projection G on the levels.
 
-    In turn: descend on loss + rho/2 * |W - G + u|²; project W + u to get G, with a scale for each filter; add W - G
-    to u. At `end` W becomes G and stays there. Activations stay in float. The optimiser's own step takes the place of
-    the paper's extragradient. C. Leng, H. Li, S. Zhu and R. Jin, *Extremely Low Bit Neural Network*, AAAI 2018.
+    Three updates alternate: descend on `loss + rho/2 * |W - G + u|²`; project `W + u` to get G, with a scale for each
+    filter; add `W - G` to u. At `end` W becomes G and stays there. Activations stay in float. The optimiser's own step
+    takes the place of the paper's extragradient.
+
+    C. Leng, H. Li, S. Zhu and R. Jin, *Extremely Low Bit Neural Network*, AAAI 2018.
 
     Args:
         pull: rho times the learning rate, at `end`. It grows a hundredfold on the way there.
-        rounds: How often G and u are updated.
-        end: A fraction of the run.
+        rounds: How many times G and u are updated.
+        end: The fraction of the run at which the weights are fixed.
     """
 
     activations = "float"

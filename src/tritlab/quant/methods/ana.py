@@ -12,7 +12,8 @@ from tritlab.quant.schedule import Schedule
 class ANA(Method):
     """Train the network's expectation under noise, and take the noise away layer by layer.
 
-    Forward: q0 + sum_k dq_k * F(x - theta_k). Gradient: sum_k dq_k * f(x - theta_k), under the backward noise.
+    Forward: `q0 + sum_k dq_k * F(x - theta_k)`. Gradient: `sum_k dq_k * f(x - theta_k)`, under the backward noise.
+
     M. Spallanzani, *A Framework for the Analysis of Machine Learning Systems*, section 5.4.
 
     Args:

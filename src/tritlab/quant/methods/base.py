@@ -17,13 +17,14 @@ from tritlab.quant.steps import weight_steps
 
 @dataclass(frozen=True, kw_only=True)
 class Method(ABC):
-    """A method builds the quantisers of each layer. A subclass defines `quantizer`, and may set its default levels.
+    """A method builds the quantizers of each layer. A subclass defines `quantizer`, and may set its default levels.
 
     Args:
-        steps: "calibrated" fits each step to the weights or the example. "unit" is the thesis' setting: weights and
-            hidden activations are signed, with a step of 1. "learned" calibrates them, and then trains them too.
+        steps: How the scales are set. "calibrated" fits each to the weights or the example. "unit" is the thesis'
+            setting: weights and hidden activations are signed, with a scale of 1. "learned" calibrates the scales, and
+            then trains them too.
         init: "keep" keeps the weights. "thresholds" is the thesis' setting: each weight starts at a random threshold,
-            plus uniform noise of ±1/√fan-in steps.
+            plus uniform noise of ±1/√fan-in times the scale.
     """
 
     weights: ClassVar[str] = "ternary"
@@ -39,10 +40,10 @@ class Method(ABC):
 
     @abstractmethod
     def quantizer(self, levels: str, role: str) -> Quantizer:
-        """Return a quantiser for a layer's "weight", for a hidden "activation", or for the "data" itself."""
+        """Return a quantizer for a layer's "weight", for a hidden "activation", or for the "data" itself."""
 
     def _for_weights(self, levels: str, weight: Tensor) -> Quantizer:
-        """Return the quantiser of `weight`, with its steps set; and initialise `weight` if the method does."""
+        """Return the quantizer of `weight`, with its scales set; and initialise `weight` if the method does."""
         quantizer = self.quantizer(levels, "weight")
         steps = weight_steps(weight, levels)
         quantizer._place(torch.ones_like(steps) if self.steps == "unit" else steps)
@@ -58,7 +59,7 @@ class Method(ABC):
         return quantizer
 
     def _for_input(self, levels: str, is_raw: bool) -> Quantizer:
-        """Return an input's quantiser, whose step and sign calibration will set."""
+        """Return an input's quantizer, whose scale and sign calibration will set."""
         quantizer = self.quantizer(levels, "data" if is_raw else "activation")
         if self.steps == "learned" and not is_raw:
             quantizer._learn_step()

@@ -15,7 +15,8 @@ _TRIANGLE = Noise("triangular", std=0.5 / math.sqrt(6))
 class BiReal(XNOR):
     """XNOR's weights, and a closer fit to the sign function's derivative.
 
-    Forward: mean|w| * sign(w), and sign(x). Gradient of sign(x): 2 - 2|x| on [-1, 1], else 0.
+    Forward: `mean|w| * sign(w)`, and `sign(x)`. Gradient of `sign(x)`: `2 - 2|x|` on `[-1, 1]`, else 0.
+
     Z. Liu et al., *Bi-Real Net*, ECCV 2018. They leave the first layer, the last and the shortcuts in float, which for
     `nets.bi_real` is `keep_float=["stem", "*.shortcut", "head"]`.
     """

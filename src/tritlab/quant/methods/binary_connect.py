@@ -11,11 +11,12 @@ from tritlab.quant.quantizer import Quantizer
 class BinaryConnect(Method):
     """Binary weights and float activations.
 
-    Forward: sign(w). Gradient: passed to the shadow weight unchanged, which is clipped to the levels.
+    Forward: `sign(w)`. Gradient: passed unchanged to the latent weight, which is clipped to the levels.
+
     M. Courbariaux, Y. Bengio and J.-P. David, *BinaryConnect*, NeurIPS 2015.
 
     Args:
-        stochastic: In training a weight is +1 with the probability (w + 1) / 2, drawn anew at each step.
+        stochastic: In training a weight is +1 with the probability `(w + 1) / 2`, drawn anew at each step.
     """
 
     weights = "binary"

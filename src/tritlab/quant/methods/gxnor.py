@@ -30,14 +30,15 @@ class _Jumping(DiscreteState):
 
 @dataclass(frozen=True, kw_only=True)
 class GXNOR(Method):
-    """Ternary weights and activations with no shadow weights: a weight is always on a level.
+    """Ternary weights and activations with no latent weights: a weight is always on a level.
 
-    The optimiser's move, in level spacings, is cut to stay within the levels. Its whole part is taken, and its
-    fraction v is one more jump with the probability tanh(m * |v|). Activations have a rectangular gradient.
+    The optimiser's update, in level spacings, is clipped to stay within the levels. A weight moves by its whole part.
+    Its fraction v gives one more jump with the probability `tanh(m * |v|)`. Activations have a rectangular gradient.
+
     L. Deng, P. Jiao, J. Pei, Z. Wu and G. Li, *GXNOR-Net*, Neural Networks 100, 2018.
 
     Args:
-        sharpness: The m above.
+        sharpness: The factor m in that probability.
     """
 
     sharpness: float = 3.0

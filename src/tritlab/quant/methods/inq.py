@@ -1,4 +1,4 @@
-"""Incremental network quantisation."""
+"""Incremental network quantization."""
 
 import math
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class _Freezing(Quantizer):
     frozen: Tensor  # 1 or 0
     codes: Tensor  # of the frozen weights
     _wide = (*Quantizer._wide, "frozen", "codes")
-    _count = 0  # so many are known to be frozen, without asking an accelerator
+    _count = 0  # of the weights that are known to be frozen, so that no accelerator has to be asked
 
     def __init__(self, levels: str, portions: tuple[float, ...], end: float) -> None:
         super().__init__(levels)
@@ -70,6 +70,7 @@ class INQ(Method):
     """Round and freeze the largest weights first, and let the rest, still in float, make up for them.
 
     Activations stay in float. The levels are ternary, where the paper's are powers of two.
+
     A. Zhou, A. Yao, Y. Guo, L. Xu and Y. Chen, *Incremental Network Quantization*, ICLR 2017.
 
     Args:
@@ -86,11 +87,8 @@ class INQ(Method):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_end(self.end)
-        if (
-            not self.portions
-            or list(self.portions) != sorted(self.portions)
-            or not 0 < self.portions[0] <= 1 == self.portions[-1]
-        ):
+        portions = list(self.portions or ())
+        if not portions or portions != sorted(portions) or not portions[0] > 0 or portions[-1] != 1:
             raise InputError(f"portions must rise from above 0 to 1, not {self.portions}.")
 
     def quantizer(self, levels: str, role: str) -> Quantizer:

@@ -38,18 +38,20 @@ class _Maximising(DiscreteState):
         # The penalty rises until only the most certain weight of a layer can move, so that training settles.
         bar = (self.penalty + (1 - self.penalty) * self.progress) * gain.max()
         moves = (gain >= bar) & (gain > 0)
-        self.hamiltonian.masked_fill_(moves, 0)  # what was gathered held for the level that the weight has left
+        self.hamiltonian.masked_fill_(moves, 0)  # the average was valid only at the weight's old level
         return wanted.where(moves, self.codes)
 
 
 @dataclass(frozen=True, kw_only=True)
 class MSA(Method):
-    """Binary weights with no shadow weights, set by maximising each layer's Hamiltonian. Activations stay in float.
+    """Binary weights with no latent weights, set by maximising each layer's Hamiltonian. Activations stay in float.
 
-    The Hamiltonian is linear in the weights, sum(M * w). With a penalty on change, a weight moves one level towards
-    the sign of M if |M| reaches a share of the largest |M| among those that could move. The optimiser's own move of
-    these weights is discarded. Q. Li and S. Hao, *An Optimal Control Approach to Deep Learning and Applications to
-    Discrete-Weight Neural Networks*, ICML 2018.
+    The Hamiltonian is linear in the weights, `sum(M * w)`. With a penalty on change, a weight moves one level towards
+    the sign of M if `|M|` reaches a share of the largest `|M|` among those that could move. The optimiser's own update
+    of these weights is discarded.
+
+    Q. Li and S. Hao, *An Optimal Control Approach to Deep Learning and Applications to Discrete-Weight Neural
+    Networks*, ICML 2018.
 
     Args:
         penalty: That share at the start. It rises to 1 over the run.

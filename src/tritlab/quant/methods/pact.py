@@ -72,12 +72,14 @@ class _PACT(Quantizer):
 class PACT(Method):
     """Two-bit weights and activations by default; "int3" and "int4" are the paper's other sizes.
 
-    Forward: x clipped to [0, a] and rounded to the nearest level (5.10); weights rounded on levels whose outermost
-    is c1 * sqrt(E[w²]) - c2 * E|w|, for each filter. Gradient: 1 for x within [0, a], and 1 for a where x reaches it.
+    Forward: x is clipped to `[0, a]` and rounded to the nearest level (5.10). Weights are rounded to levels whose
+    outermost is `c1 * sqrt(E[w²]) - c2 * E|w|`, for each filter. Gradient: 1 for x within `[0, a]`, and 1 for a where x
+    reaches it.
+
     J. Choi et al., *Accurate and Efficient 2-bit Quantized Neural Networks*, SysML 2019.
 
     Args:
-        penalty: `attach` adds the gradient of penalty / 2 * a² for each clipping level. The authors set it to their
+        penalty: `attach` adds the gradient of `penalty / 2 * a²` for each clipping level. The authors set it to their
             weight decay (arXiv 1805.06085).
     """
 

@@ -10,14 +10,14 @@ from tritlab.quant.quantizer import Quantizer
 
 @dataclass(frozen=True, kw_only=True)
 class STE(Method):
-    """Algorithm 5 with no forward noise from the start (the thesis' Corollary 1).
+    """The straight-through estimator: the thesis' Algorithm 5 with no forward noise from the start (Corollary 1).
 
-    Forward: the hard stair. Gradient, with the default noise: 1 between the outer levels, ends included, else 0.
+    Forward: the nearest level. Gradient, with the default noise: 1 between the outer levels, ends included, else 0.
 
     Args:
         backward_noise: The noise whose density shapes the gradient, or its family's name.
-        clip: Shadow weights stay within this multiple of the outer levels. Past 1 their gradient is 1 everywhere,
-            and a weight that has long been pushed outwards is slower to change its code.
+        clip: Latent weights stay within this multiple of the outer levels. Past 1 their gradient is 1 everywhere,
+            and a weight that has long been pushed outwards is slower to change its level.
     """
 
     backward_noise: Noise | str = "uniform"

@@ -19,10 +19,11 @@ class MeanMagnitude(StatisticalStep):
 
 @dataclass(frozen=True, kw_only=True)
 class XNOR(Method):
-    """Binary weights and activations, each filter scaled by the mean of its |w|.
+    """Binary weights and activations, each filter scaled by the mean magnitude of its weights.
 
-    Forward: mean|w| * sign(w), and sign(x). Gradient: straight through; for x, between the levels only.
+    Forward: `mean|w| * sign(w)`, and `sign(x)`. Gradient: straight through; for x, between the levels only.
     The paper's scale on the activations, worked out for each input, is left out, as later work does.
+
     M. Rastegari, V. Ordonez, J. Redmon and A. Farhadi, *XNOR-Net*, ECCV 2016.
     """
 
