@@ -1,3 +1,6 @@
+import itertools
+import time
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -33,6 +36,12 @@ def test_neighbours_grow_in_proportion_to_both_sizes(digits):
     assert [point["size"] for point in growth["n"]["points"]] == [8, 16, 32, 64]
     assert growth["N"]["exponents"]["inference_operations"] == pytest.approx(1, abs=0.06)
     assert growth["n"]["exponents"]["inference_operations"] == pytest.approx(0.9, abs=0.1)
+
+
+def test_inference_is_timed_though_the_clock_jumps_before_the_first_call(digits, monkeypatch):
+    monkeypatch.setattr(time, "process_time", itertools.count().__next__)
+    _, growth = found(neighbors.KNeighborsClassifier(1).fit(*digits), data=digits)
+    assert all(point["inference_seconds"] > 0 for point in growth["N"]["points"])
 
 
 def test_no_fold_sees_its_own_inputs():

@@ -22,9 +22,9 @@ from tritlab.analysis.experience import Experience, Labelled
 from tritlab.analysis.kinds import subject_of
 from tritlab.analysis.subjects import Subject
 from tritlab.errors import Error, InputError
+from tritlab.progress import OnProgress
 
 Fit = Callable[[Any, np.ndarray], Any]
-OnProgress = Callable[[int, int, str], None]
 
 FOLDS = 5
 
@@ -38,7 +38,7 @@ _COSTS = ("training_seconds", "inference_seconds", "inference_operations")
 class Trial:
     """One model, trained on N inputs of n features. Inference is that of one input, timed within a batch.
 
-    Times are the processor's, on one thread: other programs would bend a curve of times by the clock.
+    Times are CPU times on one thread, because other programs would distort wall-clock times.
     """
 
     N: int
@@ -112,7 +112,7 @@ class _Trials:
     def __init__(self, data: Labelled, fit: Fit, regresses: bool, folds: int, on_progress: OnProgress) -> None:
         if len(data) < 2 * folds:
             raise InputError(f"cross-validation needs {2 * folds} inputs or more, and there are {len(data)}.")
-        self._data, self._fit, self._regresses, self._folds = data, fit, regresses, folds
+        self._data, self._fit, self._regresses = data, fit, regresses
         self._on_progress, self._done = on_progress, 0
         self._order = _interleaved(data.y, regresses)
         self._fold_of = _folds(data, self._order, regresses, folds)
@@ -125,7 +125,8 @@ class _Trials:
         whole = [self._trial(fold, 1, 1) for fold in folds]
         # A part of the data may be too small for the model, as for more components than there are columns.
         by_size = [self._attempts([(fold, share, 1) for fold in folds]) for share in _SHARES[:-1]] + [whole]
-        by_width = [self._attempts([(0, 1, share)] * bool(self._features)) for share in _SHARES[:-1]] + [whole]
+        narrower = _SHARES[:-1] if self._features else ()
+        by_width = [self._attempts([(0, 1, share)]) for share in narrower] + [whole]
         self._on_progress(1, 1, "retrained")
         groups = None if self._data.groups is None else int(self._data.groups.max()) + 1
         return {
@@ -150,7 +151,8 @@ class _Trials:
         held = self._fold_of[self._order] == fold
         rest = self._order[~held]
         width = max(1, round(len(self._features) * columns)) if self._features else None
-        train, test = (self._data.take(part) for part in (rest[: max(2, round(len(rest) * rows))], self._order[held]))
+        train = self._data.take(rest[: max(2, round(len(rest) * rows))])
+        test = self._data.take(self._order[held])
         if columns < 1:
             train, test = (Labelled(_without(part.x, self._features[width:]), part.y) for part in (train, test))
         with threadpool_limits(1), joblib.parallel_config("sequential"):
@@ -170,10 +172,11 @@ class _Trials:
 def _inference(subject: Subject, test: Labelled) -> tuple[float, int | None]:
     shipped, batch = Deployment(subject).shipped, test.take(np.arange(min(_SAMPLE, len(test))))
     with shipped.on_one_thread():
-        calls, start = 0, time.process_time()
-        while (spent := time.process_time() - start) < _TIMED_SECONDS:
+        calls, spent, start = 0, 0.0, time.process_time()
+        while spent < _TIMED_SECONDS:
             shipped.predict(batch.x)
             calls += 1
+            spent = time.process_time() - start
     seconds = spent / calls / len(batch)
     return seconds, None if shipped.count.uncounted else shipped.count.total("operations")
 
@@ -182,11 +185,12 @@ def _folds(data: Labelled, order: np.ndarray, regresses: bool, count: int) -> np
     """Return each input's fold. Each has every class in proportion, as far as whole groups allow."""
     folds = np.empty(len(data), int)
     if data.groups is None:
-        folds[order[np.argsort(data.y[order], kind="stable")] if data.y.ndim == 1 else order] = (
-            np.arange(len(data)) % count
-        )
+        if data.y.ndim == 1:
+            order = order[np.argsort(data.y[order], kind="stable")]
+        folds[order] = np.arange(len(data)) % count
         return folds
-    if (count := min(count, int(data.groups.max()) + 1)) < 2:
+    count = min(count, int(data.groups.max()) + 1)
+    if count < 2:
         raise InputError("cross-validation needs two groups or more, and all inputs are of one.")
     by_class = not regresses and data.y.ndim == 1 and np.unique(data.y, return_counts=True)[1].max() >= count
     splitter = (StratifiedGroupKFold if by_class else GroupKFold)(count)
@@ -227,12 +231,12 @@ def _spread(trials: list[Trial]) -> dict[str, float]:
 
 def _growth(size: str, groups: list[list[Trial]]) -> dict[str, Any] | None:
     """Return each size's costs, and their exponents. Of several training times, the least is the least disturbed."""
-    points = [
-        {"size": getattr(trials[0], size)}
-        | {cost: min((t for trial in trials if (t := getattr(trial, cost))), default=None) for cost in _COSTS}
-        for trials in groups
-        if trials
-    ]
+    points = []
+    for trials in filter(None, groups):
+        point = {"size": getattr(trials[0], size)}
+        for cost in _COSTS:
+            point[cost] = min(filter(None, (getattr(trial, cost) for trial in trials)), default=None)
+        points.append(point)
     if len({point["size"] for point in points}) < 3:
         return None
     sizes: list[Any] = [point["size"] for point in points]
