@@ -39,4 +39,5 @@ def _own_groups() -> Iterator[Path]:
             _, controllers, path = line.split(":", 2)
             if not controllers or "cpu" in controllers.split(","):
                 group = Path(path.lstrip("/"))
-                yield from (_GROUPS / ("cpu" if controllers else "") / each for each in (group, *group.parents))
+                root = _GROUPS / "cpu" if controllers else _GROUPS
+                yield from (root / each for each in (group, *group.parents))

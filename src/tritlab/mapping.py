@@ -24,7 +24,9 @@ def tensors_of(path: str | os.PathLike[str], header: Mapping[str, Any]) -> dict[
     """Return the tensors of a file that safetensors has validated. Its own reader would copy them."""
     with open(path, "rb") as file:
         mapped = _File(file.fileno(), 0, access=mmap.ACCESS_READ)
-    data, tensors = np.frombuffer(mapped, np.uint8, offset=8 + int.from_bytes(mapped[:8], "little")), {}
+    header_bytes = int.from_bytes(mapped[:8], "little")
+    data = np.frombuffer(mapped, np.uint8, offset=8 + header_bytes)
+    tensors = {}
     for name in header.keys() - {"__metadata__"}:
         first, end = header[name]["data_offsets"]
         tensor = data[first:end].view(_TYPES[header[name]["dtype"]]).reshape(header[name]["shape"])

@@ -167,11 +167,10 @@ def opened(path: StrPath, kind: str, newest: int, maps: Callable[[Any], bool]) -
             header, names = _header(path, container.metadata(), kind, newest), container.keys()
             is_large = isinstance(header.get("body"), dict) and os.path.getsize(path) >= _LEAST_MAPPED_FILE
             is_mapped = is_large and maps(header["body"])
-            tensors = (
-                mapping.tensors_of(path, raw_header(path))
-                if is_mapped
-                else {name: container.get_tensor(name) for name in names}
-            )
+            if is_mapped:
+                tensors = mapping.tensors_of(path, raw_header(path))
+            else:
+                tensors = {name: container.get_tensor(name) for name in names}
     except (
         safetensors.SafetensorError,
         OSError,
@@ -229,7 +228,7 @@ def as_state_dict(data: bytes) -> bytes:
 
 
 def read_state_dict(path: StrPath) -> bytes:
-    """Return the bytes of a `state_dict`'s file. It may be anyone's, and so have no version."""
+    """Return the bytes of a `state_dict`'s file. Another tool may have written it, so it needs no version."""
     if mark := _mark(path):
         if mark.get("kind") != STATE_DICT:
             raise FileError(f"{path} holds a {mark.get('kind')!s:.80}, not a {STATE_DICT}.")
@@ -247,7 +246,7 @@ def _mark(path: StrPath) -> dict[str, Any]:
 
 @contextmanager
 def body_errors(source: object, kind: str) -> Iterator[None]:
-    """Report what goes wrong in rebuilding a container's object as its file's fault: anyone can write a checksum."""
+    """Turn errors in rebuilding a container's object into a `FileError`. A right checksum does not make it valid."""
     try:
         yield
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RuntimeError) as error:
@@ -273,6 +272,7 @@ def _digest(header: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> str
     for name in names:
         data = tensors[name].reshape(-1).view(np.uint8)
         for start in range(0, len(data), _HASHED_AT_ONCE):
-            digest.update((part := data[start : start + _HASHED_AT_ONCE]).data)
+            part = data[start : start + _HASHED_AT_ONCE]
+            digest.update(part.data)
             mapping.drop(part)
     return digest.hexdigest()

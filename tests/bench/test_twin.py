@@ -192,7 +192,7 @@ class Reversed(ops.Op):
 
 
 def test_what_the_twins_do_not_know_is_refused():
-    with pytest.raises(ops.UnknownOperationError, match="the float twin does not know the operation Reversed"):
+    with pytest.raises(ops.UnknownOperationError, match="the float baseline does not know the operation Reversed"):
         twin_of(graphs.chain(SHAPE, QUANTIZE, CONV, Reversed(), NORM))
     with pytest.raises(ops.UnknownOperationError, match="does not know the operation Reversed"):
         Network([("Reversed", ["x"], "y", {})], ["y"], {})

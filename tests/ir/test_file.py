@@ -105,7 +105,7 @@ def test_the_message_says_what_is_wrong(path):
         (lambda body, _: body["expressions"][1][2][0].__setitem__(0, "sin"), "the primitive 'sin' is unknown"),
         (lambda body, _: body["expressions"][1][2][0].__setitem__(1, 2), "its operands must be"),
         (lambda body, _: body["outputs"][0].update(value=3), "an output cannot be quantized"),
-        (lambda _, tensors: tensors["2.weights.data"].fill(250), "stands for no codes"),
+        (lambda _, tensors: tensors["2.weights.data"].fill(250), "encodes no quantized values"),
         (lambda _, tensors: tensors.pop("2.thresholds"), "malformed"),
     ],
 )

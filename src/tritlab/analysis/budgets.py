@@ -13,14 +13,23 @@ from tritlab.runtime import Program
 
 @dataclass(frozen=True)
 class Breach:
-    """A budget that is broken, or that cannot be shown to hold. Amounts are bytes or seconds."""
+    """A budget that is broken, or that cannot be shown to hold. Amounts are bytes or seconds.
 
-    budget: str  # "flash", "ram" or "latency"
+    Attributes:
+        budget: "flash", "ram" or "latency".
+        limit: The most that the budget allows.
+        amount: What the model takes.
+        measured: Whether `amount` was measured. Otherwise it is an estimate.
+        layer: The layer at fault: the one that takes the most, or one that could not be counted.
+        layer_amount: What that layer takes, or None if it could not be counted.
+    """
+
+    budget: str
     limit: float
     amount: float
-    measured: bool  # and otherwise estimated
+    measured: bool
     layer: str
-    layer_amount: float | None  # None if the layer is at fault because it could not be counted
+    layer_amount: float | None
 
     def __str__(self) -> str:
         def shown(amount: float) -> str:

@@ -56,9 +56,10 @@ def _new(title: str, height: float = _HEIGHT) -> tuple[Figure, Axes]:
 
 
 def _label(name: str) -> str:
-    """Return a name cut to fit, which a legend will not take for one to hide."""
+    """Return a name cut to fit. Matplotlib's legend would hide one that begins with an underscore."""
     short = name if len(name) <= _LONGEST_LABEL else f"{name[:6]}…{name[7 - _LONGEST_LABEL :]}"
-    return " " * short.startswith("_") + "".join(letter if letter.isprintable() else " " for letter in short)
+    printable = "".join(letter if letter.isprintable() else " " for letter in short)
+    return f" {printable}" if printable.startswith("_") else printable
 
 
 def _logarithmic(axes: Axes, side: str, unit: str) -> None:
@@ -67,9 +68,13 @@ def _logarithmic(axes: Axes, side: str, unit: str) -> None:
     low, high = axis.get_view_interval()
     room = max(1, 8 * low / high) ** 0.5  # so that at least two ticks fall inside
     low, high = getattr(axes, f"set_{side}lim")(low / room, high * room)
-    axis.set_major_locator(
-        LogLocator(subs=(1,) if high > 200 * low else (1, 3) if high > 25 * low else (1, 2, 5), numticks=6)
-    )
+    if high > 200 * low:
+        multiples = [1]
+    elif high > 25 * low:
+        multiples = [1, 3]
+    else:
+        multiples = [1, 2, 5]
+    axis.set_major_locator(LogLocator(subs=multiples, numticks=6))
     axis.set_major_formatter(FuncFormatter(lambda value, _: _tick(value, unit)))
     axis.set_minor_formatter(NullFormatter())
 
@@ -95,7 +100,8 @@ def _bars(title: str, amounts: list[tuple[str, float]], unit: str) -> tuple[str,
         totals[name] = totals.get(name, 0) + amount
     largest = set(sorted(totals, key=totals.__getitem__, reverse=True)[:_MOST_BARS])
     shown = {name: amount for name, amount in totals.items() if name in largest}
-    title += f": the top {len(shown)} of {len(totals)}" * (len(shown) < len(totals))
+    if len(shown) < len(totals):
+        title += f": the top {len(shown)} of {len(totals)}"
     figure, axes = _new(title, 0.6 + 0.225 * max(len(shown), 2))
     _draw_bars(axes, list(shown), list(shown.values()), [si(each, unit) for each in shown.values()], PALETTE[0])
     axes.xaxis.set_visible(False)
@@ -106,9 +112,10 @@ def _bars(title: str, amounts: list[tuple[str, float]], unit: str) -> tuple[str,
 def _ranking(title: str, models: list[Model], amounts: list[float], unit: str) -> tuple[str, Figure]:
     figure, axes = _new(title, 0.9 + 0.3 * len(models))
     partial = [bool(model["algorithmic"]["uncounted"]) for model in models]
-    texts = ["≥ " * bound + si(amount, unit) for amount, bound in zip(amounts, partial, strict=True)]
+    texts = [("≥ " if bound else "") + si(amount, unit) for amount, bound in zip(amounts, partial, strict=True)]
     least = min(filter(None, amounts))
-    lengths, colours = [amount or least / 3 for amount in amounts], [_style(m, models)["color"] for m in models]
+    lengths = [amount or least / 3 for amount in amounts]  # a logarithmic axis has no zero
+    colours = [_style(model, models)["color"] for model in models]
     _draw_bars(axes, [model["name"] for model in models], lengths, texts, colours)
     axes.set_xscale("log")
     axes.set_xlim(least / 3, max(amounts) * (3 * max(amounts) / least) ** 0.3)
@@ -138,7 +145,8 @@ def _score_axis(axes: Axes, models: list[Model]) -> None:
 
 
 def _trade_off(models: list[Model]) -> tuple[str, Figure]:
-    figure, axes = _new(title := "Score against latency; hollow if it does not fit")
+    title = "Score against latency; hollow if it does not fit"
+    figure, axes = _new(title)
     for model in models:
         estimated, style = model["architectural"]["estimated"], _style(model, models)
         style["markersize"] = 8
@@ -153,7 +161,8 @@ def _trade_off(models: list[Model]) -> tuple[str, Figure]:
 
 
 def _learning(shown: list[Model], models: list[Model]) -> tuple[str, Figure]:
-    figure, axes = _new(title := "Learning curve: held out, and dotted in training")
+    title = "Learning curve: held out, and dotted in training"
+    figure, axes = _new(title)
     for model in shown:
         curve, style = model["modelling"]["scores"]["learning_curve"], _style(model, models)
         sizes, scores, spreads, seen = (
@@ -172,7 +181,8 @@ def _learning(shown: list[Model], models: list[Model]) -> tuple[str, Figure]:
 def _growth(
     what: str, cost: str, size: str, meaning: str, shown: list[Model], models: list[Model]
 ) -> tuple[str, Figure]:
-    figure, axes = _new(title := f"{what} against {size}, measured")
+    title = f"{what} against {size}, measured"
+    figure, axes = _new(title)
     for model in shown:
         points = model["algorithmic"]["growth"][size]["points"]
         axes.plot([point["size"] for point in points], [point[cost] for point in points], **_style(model, models))
@@ -185,7 +195,8 @@ def _growth(
 
 def _roofline(steps: list[dict[str, Any]], estimated: dict[str, Any]) -> tuple[str, Figure]:
     """Each arithmetic has its own roof: the lower of its peak, and the memory's speed times the intensity."""
-    figure, axes = _new(title := "Roofline on the target, estimated")
+    title = "Roofline on the target, estimated"
+    figure, axes = _new(title)
     speed, peaks = estimated["memory_bytes_per_second"], estimated["target"]["operations_per_second"]
     kinds = [kind for kind in _COLOURS if any(step["arithmetic"] == kind for step in steps)]
     reach = [step["operations"] / step["moved_bytes"] for step in steps] + [peaks[kind] / speed for kind in kinds]

@@ -12,26 +12,46 @@ ARITHMETICS = ("float", "int8", "ternary", "binary")
 
 @dataclass(frozen=True)
 class Cost:
-    """What one layer costs for one input. Where that depends on the input, it is the worst case."""
+    """What one layer costs for one input. Where that depends on the input, it is the worst case.
+
+    Args:
+        name: What the report calls the layer.
+        kind: The type of layer, such as "Conv2d".
+        macs: Multiply-adds.
+        comparisons: Comparisons, as in a ReLU, a max-pool or a tree.
+        other_operations: Lone additions, divisions, exponentials and the like, counted as one each.
+        steps: The longest chain of operations that wait for each other.
+        parameters: The numbers that were learned.
+        weight_bits: The width of a multiply-add's weight.
+        input_bits: The width of a multiply-add's input.
+        arithmetic: "float", or the narrowest of "int8", "ternary" and "binary" that holds both operands.
+        weight_bytes: All that the layer stores. The default is its parameters at `weight_bits`.
+        read_bytes: How much of that one input reads. The default is all of it.
+        input_bytes: The size of the layer's input.
+        output_bytes: The size of its output.
+        live_bytes: All activations that are held while it runs. The default is its input and output.
+        branching: Whether the input decides which operations run.
+        uncounted: The names of operations that are missing from these counts.
+    """
 
     name: str = ""
     kind: str = ""
     _: KW_ONLY
     macs: int = 0
     comparisons: int = 0
-    other_operations: int = 0  # lone additions, divisions, exponentials and the like, one each
-    steps: int = 0  # the longest chain of operations that wait for each other
+    other_operations: int = 0
+    steps: int = 0
     parameters: int = 0
-    weight_bits: int = 32  # of the two operands of a multiply-add
+    weight_bits: int = 32
     input_bits: int = 32
-    arithmetic: str = "float"  # or the narrowest of "int8", "ternary" and "binary" that holds both operands
-    weight_bytes: int = 0  # all that the layer stores; by default its parameters at `weight_bits`
-    read_bytes: int = 0  # what one input reads of that; by default all
+    arithmetic: str = "float"
+    weight_bytes: int = 0
+    read_bytes: int = 0
     input_bytes: int = 0
     output_bytes: int = 0
-    live_bytes: int = 0  # all activations that are held meanwhile; by default its input and output
-    branching: bool = False  # which operations run depends on the input
-    uncounted: tuple[str, ...] = ()  # operations that are missing from the counts above
+    live_bytes: int = 0
+    branching: bool = False
+    uncounted: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for name in _NUMBERS:
@@ -48,7 +68,8 @@ class Cost:
             "weight_bytes": self.weight_bytes or -(-self.parameters * self.weight_bits // 8),
             "live_bytes": self.live_bytes or self.input_bytes + self.output_bytes,
         }
-        for name, value in (settled | {"read_bytes": self.read_bytes or settled["weight_bytes"]}).items():
+        settled["read_bytes"] = self.read_bytes or settled["weight_bytes"]
+        for name, value in settled.items():
             object.__setattr__(self, name, value)
 
     @property
@@ -63,7 +84,7 @@ class Cost:
 
     @property
     def moved_bytes(self) -> int:
-        """The least that must pass between memory and the processor."""
+        """The fewest bytes that must pass between memory and the processor."""
         return self.read_bytes + self.input_bytes + self.output_bytes
 
 

@@ -15,13 +15,14 @@ _TURNS, _TURN_SECONDS = 3, 0.1
 
 
 class Deployment:
-    """A quantised module is judged as the program that it compiles to, since that is what ships."""
+    """A quantized module is judged as the program that it compiles to, since that is what ships."""
 
     def __init__(self, subject: Subject, target: store.StrPath = device.HOST, input_type: str = "float32") -> None:
         if input_type not in INPUT_TYPES:
             raise unknown("input type", input_type, INPUT_TYPES)
         self.subject, self.input_type = subject, input_type
-        self._target, self.on_host = target, target == device.HOST
+        self._target = target
+        self.on_host = target == device.HOST
         self._device = None if self.on_host else device.load(target)  # a bad file fails before anything is timed
 
     def of(self, subject: Subject) -> "Deployment":
@@ -57,7 +58,7 @@ class Deployment:
 
     @cached_property
     def measured_seconds(self) -> float | None:
-        """The median time of one input on one thread of this machine, in the calmest of a few turns."""
+        """The median time of one input on one thread of this machine, in the fastest of a few turns."""
         shipped = self.shipped
         if not shipped.can_run:
             return None

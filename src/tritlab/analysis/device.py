@@ -107,8 +107,10 @@ def _on_base(table: dict[str, Any], path: Path) -> dict[str, Any]:
     under = _table(base) if base else {}
     own = {key: f"given in {path.name}" for key in table if key not in ("version", "name", "sources", "vector_bytes")}
     for key, inherited in under.pop("sources", {}).items():
-        partly = key in own and isinstance(table[key], dict)
-        own[key] = f"{own[key]}, and otherwise {inherited}" if partly else own.get(key, inherited)
+        if key not in own:
+            own[key] = inherited
+        elif isinstance(table[key], dict):
+            own[key] += f", and otherwise {inherited}"
     if "cycles" in table:  # the base's figures for single kernels would overrule them
         under.pop("kernels", None)
         own = {key: source for key, source in own.items() if key != "kernels" or key in table}

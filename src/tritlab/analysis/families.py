@@ -31,7 +31,7 @@ NETWORK = Family(
     "ANN",
 )
 QUANTISED_NETWORK = Family(
-    "quantised neural networks of one topology",
+    "quantized neural networks of one topology",
     "any Lipschitz function on a cube, with units exponential in its dimension (Spallanzani, Theorem 4)",
     _LAYERS,
     "ANN",

@@ -22,13 +22,19 @@ def modelling(count: Count, studied: dict[str, Any] | None) -> dict[str, Any]:
         "reuse": count.family.reuse,
         "parameters": parameters,
         "bits_per_parameter": 8 * stored / parameters if parameters else None,
-        "scores": studied and {key: value for key, value in studied.items() if key != "growth"},
+        "scores": {key: value for key, value in studied.items() if key != "growth"} if studied else None,
     }
 
 
 def algorithmic(count: Count, studied: dict[str, Any] | None) -> dict[str, Any]:
     """Return work, steps and space, in all and by layer, and with data their growth beside the thesis' bounds."""
-    row = TABLE_6_1.get(count.family.row or "")
+    bounds = None
+    if row := TABLE_6_1.get(count.family.row or ""):
+        bounds = {
+            "row": count.family.row,
+            "training": dict(zip("Nn", row.training, strict=True)),
+            "inference": dict(zip("Nn", row.inference, strict=True)),
+        }
     return {
         **{number: count.total(number) for number in _WORK},
         "steps": count.steps,
@@ -37,13 +43,8 @@ def algorithmic(count: Count, studied: dict[str, Any] | None) -> dict[str, Any]:
         "uncounted": [{"layer": layer, "operation": operation} for layer, operation in count.uncounted],
         "space_is_known": count.space_is_known,
         "layers": [_layer(layer) for layer in count.layers],
-        "growth": studied and studied["growth"],
-        "table_6_1": row
-        and {
-            "row": count.family.row,
-            "training": dict(zip("Nn", row.training, strict=True)),
-            "inference": dict(zip("Nn", row.inference, strict=True)),
-        },
+        "growth": studied["growth"] if studied else None,
+        "table_6_1": bounds,
     }
 
 
@@ -54,8 +55,9 @@ def architectural(deployment: Deployment) -> dict[str, Any]:
     moved = sum(step.moved_bytes for step in timing.steps)
     kinds = {layer.arithmetic for layer in count.layers if layer.macs}
     branching = [layer.name for layer in count.layers if layer.branching]
+    is_undecided = count.uncounted and not branching  # an operation that was not counted may branch
     return {
-        "data_independent": False if branching else None if count.uncounted else True,
+        "data_independent": None if is_undecided else not branching,
         "branching_layers": branching,
         "macs_by_arithmetic": {
             kind: sum(layer.macs for layer in count.layers if layer.arithmetic == kind) for kind in sorted(kinds)

@@ -68,7 +68,8 @@ def calibrate(rounds: int, most_macs: int) -> Device:
     """Return this machine at a nominal 1000 MHz, so that a cycle is a nanosecond."""
     programs = _programs(rounds, most_macs)
     # A busy moment of the machine spoils one pass over a probe, but hardly most.
-    far, passes, streams = Program(streaming(_FAR_BYTES)), [], []
+    far = Program(streaming(_FAR_BYTES))
+    passes, streams = [], []
     for _ in range(_PASSES):
         passes.append([_step_nanoseconds(program) for program in programs])
         streams.append(_nanoseconds(partial(far.run, sample_input(far, 1), threads=1), _FAR_RUNS))

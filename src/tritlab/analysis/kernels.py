@@ -13,7 +13,7 @@ import numpy as np
 from tritlab.analysis.counters.programs import arithmetic
 from tritlab.analysis.device import Term
 from tritlab.export.c.bands import Mean
-from tritlab.export.c.layers import SHAPES, DeviceLayer
+from tritlab.export.c.layers import SHAPES, DeviceLayer, rounded_up
 from tritlab.export.c.plan import parts_of, plan
 from tritlab.export.c.table import Table
 from tritlab.ir.ops import UnknownOperationError
@@ -25,8 +25,15 @@ from tritlab.runtime.engine import Facts
 
 Costs = Mapping[str, Mapping[Term, float]]
 
+
+def _vector_bytes(backend: str) -> int:
+    if backend.startswith("avx512"):
+        return 64
+    return 32 if backend.startswith("avx") else 16
+
+
 #: The width of this processor's vectors.
-VECTOR_BYTES = 64 if backends()[-1].startswith("avx512") else 32 if backends()[-1].startswith("avx") else 16
+VECTOR_BYTES = _vector_bytes(backends()[-1])
 
 #: For a device's file that lacks a kernel: the one that ran its layers before it.
 _OLDER = {
@@ -107,10 +114,6 @@ def fit(
     return costs
 
 
-def _rounded_up(count: int, unit: int) -> int:
-    return -(-count // unit) * unit
-
-
 def _moved(body: Body) -> int:
     """Return the bytes of the tensors that a step reads and writes. Sums reach an epilogue while in cache."""
     buffers = dict.fromkeys([*body.reads(), *body.writes()])
@@ -133,10 +136,15 @@ def _layer_terms(
 
 def _host_layer(step: Step, layer: steps.LayerStep, facts: Facts, vector_bytes: int) -> Workload:
     lanes = facts.lanes if facts.lanes == 1 or facts.slots else facts.lanes * vector_bytes // VECTOR_BYTES
-    pixels, channels = facts.rows, facts.groups * _rounded_up(facts.outputs, lanes)
+    pixels, channels = facts.rows, facts.groups * rounded_up(facts.outputs, lanes)
     taps, weights = layer.window.height * layer.window.width, layer.op.weights.levels
     # The probes' lone rows all have one run, so a fit could not tell its cost from the call's.
-    runs = 0 if pixels == 1 or facts.encodes else layer.window.height if facts.banded else taps
+    if pixels == 1 or facts.encodes:
+        runs = 0
+    elif facts.banded:
+        runs = layer.window.height
+    else:
+        runs = taps
     terms = _layer_terms(pixels, pixels, channels, facts.groups, facts.depth, runs, layer.output)
     terms["weights"] = channels * facts.depth * math.ceil(pixels / facts.tile_rows)
     if facts.encodes:
@@ -166,9 +174,10 @@ def _host_layer(step: Step, layer: steps.LayerStep, facts: Facts, vector_bytes: 
 
 def _device_layer(step: Step, layer: DeviceLayer) -> Workload:
     kept, taps, kernel = layer.output.pixels, layer.pool_height * layer.pool_width, layer.kernel
-    (patches, block), channels = SHAPES[kernel], layer.groups * layer.outputs
-    padded = math.ceil(kept / (patches // taps)) * patches if kernel == "pairs" else _rounded_up(kept * taps, patches)
-    depth = _rounded_up(layer.depth, {"halves": 4, "dots": 64 // max(layer.bits, 1)}.get(kernel, 1))
+    patches, block = SHAPES[kernel]
+    channels = layer.groups * layer.outputs
+    padded = math.ceil(kept / (patches // taps)) * patches if kernel == "pairs" else rounded_up(kept * taps, patches)
+    depth = rounded_up(layer.depth, {"halves": 4, "dots": 64 // max(layer.bits, 1)}.get(kernel, 1))
     terms = _layer_terms(padded, kept, channels, layer.groups, depth, layer.window.height, layer.output)
     terms["weights"] = padded * channels  # here, the sums before pooling
     if kernel in ("pairs", "halves"):  # they build their tables anew for each block of channels
@@ -233,9 +242,8 @@ def _pool(step: steps.PoolStep, vector_bytes: int) -> Workload:
 def _average(step: steps.AverageStep, _: int) -> Workload:
     assert step.bounds is not None  # since the lengths are fixed here
     spans = np.diff(step.bounds).ravel().tolist()
-    pixels = (
-        sum(spans[: step.output.height]) * sum(spans[step.output.height :]) * (step.result.size // step.output.size)
-    )
+    rows, columns = spans[: step.output.height], spans[step.output.height :]
+    pixels = sum(rows) * sum(columns) * (step.result.size // step.output.size)
     reads = pixels * step.input.channels
     return _call(step, "average", reads, {"reads": reads, "pixels": pixels})
 
@@ -258,7 +266,8 @@ def _copy(step: steps.CopyStep, _: int) -> Workload:
     if step.indexed < 0 and not in_runs:
         kernel = "transpose"
     elif size < step.result.size:
-        kernel, terms["call"] = "concat", size / step.result.size  # its parts make one call together
+        kernel = "concat"
+        terms["call"] = size / step.result.size  # its parts make one call together
     else:
         kernel = "transpose_flat" if in_runs and size == last.side else "select"
         terms["reads"] = 0 if in_runs else size  # the elements that are picked one by one
@@ -280,7 +289,7 @@ def _matmul(step: steps.MatMulStep, _: int) -> Workload:
 
 def _attention(step: steps.AttentionStep, _: int) -> Workload:
     heads, widths = step.rows * step.heads, step.width + step.value_width
-    scores = heads * step.queries * step.keys // (1 + step.causal)
+    scores = heads * step.queries * step.keys // (2 if step.causal else 1)
     terms: dict[Term, float] = {
         "products": scores * widths,
         "thresholds": scores,

@@ -146,16 +146,18 @@ class _Probe:
             weights = Weights.pack(codes + max(levels.low, -7), levels)
         else:
             weights = Weights.pack(self._random.random(shape, np.float32), None)
-        after = None if not inputs or self._chance(0.3) else _NIBBLE if levels is _INT4 else _TERNARY
+        after = None
+        if inputs and not self._chance(0.3):
+            after = _NIBBLE if levels is _INT4 else _TERNARY
         thresholds = np.tile(np.arange(after.count - 1, dtype=np.int32), (outputs, 1)) if after else None
         if form == "dense":
             return ops.Dense(weights=weights, thresholds=thresholds, levels=after)
-        stride = 1 + self._chance(0.5 if form == "image" else 0.2)
+        stride = 2 if self._chance(0.5 if form == "image" else 0.2) else 1
         window = Window((size, size), (stride, stride), padding=(size // 2,) * 4)
         return ops.Conv(weights=weights, thresholds=thresholds, levels=after, window=window, groups=groups)
 
     def _pool(self, x: Value) -> Value:
-        size = 2 + self._chance(0.4)
+        size = 3 if self._chance(0.4) else 2
         return apply(ops.MaxPool(Window((size, size), (2, 2))), x) if self._chance(0.4) and x.shape[2] >= size else x
 
     def _pointwise(self, start: Value) -> Value:

@@ -44,8 +44,8 @@ def register(
     layer, in the order in which they run. It serves inside pipelines, ensembles and torch modules too.
 
     Args:
-        cls: The class of models. A counter of tritlab's own for it is replaced.
-        space: The program space, in a few words.
+        cls: The class of models. If tritlab has a counter for it already, the new one replaces that.
+        space: The family of functions that such a model is chosen from (its program space), in a few words.
         approximates: What that space is known to approximate.
         reuse: Whether parts of a fitted model can serve another task.
     """
@@ -83,8 +83,9 @@ def count_of(model: Any, x: Any) -> Count:
         return Count([unknown], 0, Family(f"that of {name}"), space_is_known=False)
     count = entry.count(model, x)
     layers = [replace(layer, name=layer.name or name, kind=layer.kind or name) for layer in count.layers]
-    heirs = type(model).__mro__[: type(model).__mro__.index(entry.owner)]
-    own = (f"{cls.__name__}.{m}" for cls in heirs if not cls.__module__.startswith("sklearn.") for m in vars(cls))
-    if overridden := tuple(method for method in own if method.rpartition(".")[2] in _INFERENCE):
+    lineage = type(model).__mro__
+    heirs = [cls for cls in lineage[: lineage.index(entry.owner)] if not cls.__module__.startswith("sklearn.")]
+    overridden = tuple(f"{cls.__name__}.{method}" for cls in heirs for method in vars(cls) if method in _INFERENCE)
+    if overridden:
         layers.append(Cost(name, name, uncounted=overridden))
     return replace(count, layers=layers)

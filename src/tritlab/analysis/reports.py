@@ -17,6 +17,7 @@ from tritlab.analysis.deployment import Deployment
 from tritlab.analysis.kinds import subject_of
 from tritlab.bench import cpu
 from tritlab.errors import InputError
+from tritlab.progress import OnProgress
 
 if TYPE_CHECKING:
     from tritlab.data.sets import Reading
@@ -29,7 +30,7 @@ class _Shown:
         raise NotImplementedError
 
     def to_html(self, path: store.StrPath) -> None:
-        """Write one self-contained page, with charts."""
+        """Write one self-contained HTML page, with charts."""
         from tritlab.analysis import pages
 
         pages.write(path, self.to_dict())
@@ -44,7 +45,7 @@ class _Shown:
 
 
 class Report(_Shown):
-    """What `analyze` found of one model. Counts are for one input. Nothing is timed until a view needs it."""
+    """The result of `analyze` for one model. Counts are for one input. Nothing is timed until a time is needed."""
 
     name: str
 
@@ -55,12 +56,12 @@ class Report(_Shown):
 
     @property
     def macs(self) -> int:
-        """The multiply-adds, but for any in `uncounted`."""
+        """The multiply-adds of one input, not including the operations in `uncounted`."""
         return self._count.total("macs")
 
     @property
     def steps(self) -> int:
-        """The critical path: the time of a machine with as many arithmetic units as it can use."""
+        """The length of the critical path: the longest chain of operations that wait for each other."""
         return self._count.steps
 
     @property
@@ -88,7 +89,7 @@ class Report(_Shown):
         return Comparison([self]).to_dict()
 
     def __repr__(self) -> str:
-        bound = "at least " * bool(self.uncounted)
+        bound = "at least " if self.uncounted else ""
         return f"<analysis of {self.name}: {bound}{self.macs:,} multiply-adds, {self.parameters:,} parameters>"
 
     @cached_property
@@ -118,9 +119,12 @@ class Comparison(_Shown):
         """Return all figures as `tritlab analyze --json` prints them."""
         models: list[dict[str, Any]] = []
         for report in self._reports:
-            name, taken = report.name, {model["name"] for model in models}
-            names = (name if number == 1 else f"{name} ({number})" for number in range(1, len(models) + 2))
-            models.append({"name": next(each for each in names if each not in taken)} | copy.deepcopy(report._findings))
+            taken = {model["name"] for model in models}
+            name, number = report.name, 1
+            while name in taken:
+                number += 1
+                name = f"{report.name} ({number})"
+            models.append({"name": name} | copy.deepcopy(report._findings))
         best = _best(models)
         return {
             "version": findings.VERSION,
@@ -141,10 +145,15 @@ def _best(models: list[dict[str, Any]]) -> list[str]:
         return []
     fitting = [m for m in models if not m["over_budget"] and m["architectural"]["estimated"]["memory_level"]]
     fitting.sort(key=lambda m: (-(tables.score_of(m) or 0), m["architectural"]["estimated"]["latency_seconds"]))
-    lead = [(tables.score_of(fitting[0]) or 0) - (tables.score_of(model) or 0) for model in fitting]
-    return [
-        m["name"] for m, gap in zip(fitting, lead, strict=True) if gap <= 2 * math.hypot(_error(m), _error(fitting[0]))
-    ]
+    if not fitting:
+        return []
+    top = fitting[0]
+
+    def is_near(model: dict[str, Any]) -> bool:
+        gap = (tables.score_of(top) or 0) - (tables.score_of(model) or 0)
+        return gap <= 2 * math.hypot(_error(model), _error(top))
+
+    return [model["name"] for model in fitting if is_near(model)]
 
 
 def _error(model: dict[str, Any]) -> float:
@@ -174,7 +183,7 @@ def analyze(
     The work is done on a copy, so `model` is left as it is.
 
     Args:
-        model: A torch module, float or quantised; a `Program`; a fitted scikit-learn estimator or pipeline; or an
+        model: A torch module, float or quantized; a `Program`; a fitted scikit-learn estimator or pipeline; or an
             object of a class that was given to `tritlab.analysis.register`.
         example: A batch of inputs, of which the first is used. A torch module needs one, which may be a tuple or a
             dict of its arguments.
@@ -184,10 +193,10 @@ def analyze(
         fit: A function of (x, y) that returns a newly trained model. With it, any model is cross-validated.
         group: Each input's group, such as its recording, or the name of that column in a table. No fold splits one.
         target: The device to estimate for: "host", "cortex-m4", "cortex-a72" or a TOML file.
-        input_type: What a program's C export is to take: "float32" or "uint8".
-        max_flash: A budget, such as "64KB", which `Report.over_budget` holds the model to.
-        max_ram: The same, such as "16KiB".
-        max_latency: The same, such as "5ms".
+        input_type: The element type of the C export's input: "float32" or "uint8".
+        max_flash: A budget for flash, such as "64KB". `Report.over_budget` lists the budgets that the model breaks.
+        max_ram: A budget for RAM, such as "16KiB".
+        max_latency: A budget for the time of one input, such as "5ms".
     """
     budgets = Budgets.parse(max_flash, max_ram, max_latency)
     return report_on(model, example, name, data, fit, budgets, target, input_type, group)
@@ -204,7 +213,7 @@ def report_on(
     input_type: str,
     group: Any = None,
     reading: "Reading | None" = None,
-    on_progress: Callable[[int, int, str], None] = lambda *_: None,
+    on_progress: OnProgress = lambda *_: None,
 ) -> Report:
     """Do the work of `analyze`, with what only the command line needs besides."""
     if fit is not None and (data is None or not callable(fit)):

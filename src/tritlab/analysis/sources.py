@@ -11,6 +11,7 @@ from tritlab.data.references import is_reference, resolve
 from tritlab.errors import FileError, InputError
 from tritlab.runtime import load
 
+#: The functions of `tritlab.nets`. Importing that would load torch, which a program's analysis must do without.
 NETWORKS = (
     "alexnet",
     "bi_real",
@@ -90,7 +91,8 @@ def _from_function(reference: str) -> list[Named]:
     named = returned if isinstance(returned, Mapping) else {reference.rpartition(":")[2]: returned}
     if not named or any(each is None or (isinstance(each, tuple) and len(each) != 2) for each in named.values()):
         raise InputError(f"{reference} must return a model, a pair (model, example), or a dict of those by name.")
-    return [Named(str(name), *each if isinstance(each, tuple) else (each, None)) for name, each in named.items()]
+    pairs = {name: each if isinstance(each, tuple) else (each, None) for name, each in named.items()}
+    return [Named(str(name), model, example) for name, (model, example) in pairs.items()]
 
 
 def _with_example(named: Named, shape: tuple[int, ...] | None) -> Named:

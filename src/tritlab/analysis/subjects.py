@@ -1,4 +1,4 @@
-"""A model of any kind behind one face: counted, and able to run."""
+"""A model of any kind behind one interface: counted, and able to run."""
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager

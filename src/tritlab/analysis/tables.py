@@ -57,7 +57,9 @@ def score_of(model: Model) -> float | None:
 
 def verdicts(findings: dict[str, Any]) -> list[tuple[bool, str]]:
     """Return what the budgets and scores say, each sentence with whether it is good news."""
-    lines = [(True, f"Of the models that fit, {findings['best']} scores highest.")] * (findings["best"] is not None)
+    lines = []
+    if findings["best"] is not None:
+        lines.append((True, f"Of the models that fit, {findings['best']} scores highest."))
     if ties := findings["near_ties"]:
         verb = "are" if len(ties) > 1 else "is"
         lines.append((True, f"{' and '.join(ties)} {verb} within noise of that score, so choose by cost."))
@@ -74,10 +76,11 @@ def _as_ternary(name: str, prospect: dict[str, Any]) -> str:
     if not prospect["compiles"]:
         return f"{name} does not compile as ternary: {prospect['reason'].rstrip('.')}."
     broken = " and ".join("RAM" if budget == "ram" else budget for budget in prospect["over_budget"])
+    outcome = f"still over the budget for {broken}" if broken else "within its budgets"
     return (
         f"As ternary, {name} compiles, and would take {prospect['flash_bytes']:,} bytes of flash, "
         f"{prospect['ram_bytes']:,} of RAM and {si(prospect['latency_seconds'], 's')}: "
-        f"{f'still over the budget for {broken}' if broken else 'within its budgets'}. It would have to be trained so."
+        f"{outcome}. It would have to be trained so."
     )
 
 
@@ -95,7 +98,7 @@ def notes(findings: dict[str, Any]) -> list[str]:
     for key, what in ("latency_basis", "Latency is"), ("footprint_basis", "Flash and RAM are"):
         for basis in dict.fromkeys(each[key] for each in estimates):
             names = [model["name"] for model, each in zip(models, estimates, strict=True) if each[key] == basis]
-            whose = f" ({', '.join(names)})" * (len(names) < len(models))
+            whose = f" ({', '.join(names)})" if len(names) < len(models) else ""
             lines.append(f"{what} estimated from {basis}{whose}.")
     targets = {each["target"]["name"]: each["target"] for each in estimates}
     if any(target["watts"] for target in targets.values()):
@@ -124,7 +127,7 @@ def as_text(findings: dict[str, Any], with_layers: bool) -> str:
         for label, cells in lens.rows:
             table.add_row(label, *map(_printable, cells))
         console.print(table, "")
-    for model in models * with_layers:
+    for model in models if with_layers else ():
         header = [f"{_printable(model['name'])}, by layer", *LAYER_HEADER[1:]]
         table = Table(*(Column(name, justify="left" if at < 2 else "right") for at, name in enumerate(header)), **style)
         for row in layer_rows(model):
@@ -142,11 +145,19 @@ def _printable(text: str) -> str:
 
 
 def _bounded(text: str, amount: float, is_partial: bool) -> str:
-    return text if not is_partial else f"≥ {text}" if amount else "?"
+    if not is_partial:
+        return text
+    return f"≥ {text}" if amount else "?"
 
 
 def _score(score: float, metric: str) -> str:
     return f"{score:.1%}" if metric == "accuracy" else f"R² {score:.3f}"
+
+
+def _cross_validated(folded: dict[str, Any], metric: str) -> str:
+    spread = f"{100 * folded['spread']:.1f}" if metric == "accuracy" else f"{folded['spread']:.3f}"
+    groups = f", by {folded['groups']:,} groups" if folded["groups"] else ""
+    return f"{_score(folded['score'], metric)} ± {spread}{groups}"
 
 
 def _modelling(model: Model) -> Iterator[tuple[str, str | None]]:
@@ -160,13 +171,7 @@ def _modelling(model: Model) -> Iterator[tuple[str, str | None]]:
     scores = own["scores"] or {}
     metric, given, folded = scores.get("metric", ""), scores.get("as_given"), scores.get("cross_validation")
     yield "score as it stands", given and f"{_score(given['score'], metric)} of {given['inputs']:,}"
-    spread = folded and (f"{100 * folded['spread']:.1f}" if metric == "accuracy" else f"{folded['spread']:.3f}")
-    yield (
-        "cross-validated",
-        folded
-        and f"{_score(folded['score'], metric)} ± {spread}"
-        + (f", by {folded['groups']:,} groups" if folded["groups"] else ""),
-    )
+    yield "cross-validated", _cross_validated(folded, metric) if folded else None
     curve = scores.get("learning_curve") or ()
     yield "learning curve", "\n".join(f"{_score(point['score'], metric)} at {point['N']:,}" for point in curve)
 
@@ -194,35 +199,39 @@ def power_law(exponents: dict[str, float | None]) -> str:
 
 def bound(exponents: dict[str, int]) -> str:
     """Return whole exponents as "nN²"."""
-    return "".join(size + "²" * (exponents[size] == 2) for size in "nN" if exponents[size])
+    return "".join(f"{size}²" if exponents[size] == 2 else size for size in "nN" if exponents[size])
+
+
+def _arithmetic(model: Model) -> str:
+    macs = model["architectural"]["macs_by_arithmetic"]
+    ranked = sorted(macs, key=macs.get, reverse=True)
+    if ranked in ([], ["float"]):
+        return "float"
+    shares = [f"{kind} {100 * macs[kind] / sum(macs.values()):.3g}%" if len(macs) > 1 else kind for kind in ranked]
+    kinds = " and ".join(dict.fromkeys("float" if kind == "float" else "integer" for kind in ranked))
+    rest = "; float in its other operations" if model["algorithmic"]["other_operations"] else ""
+    return f"{kinds}: {', '.join(shares)}{rest}"
 
 
 def _architectural(model: Model) -> Iterator[tuple[str, str | None]]:
     own, partial = model["architectural"], bool(model["algorithmic"]["uncounted"])
     unknown = not model["algorithmic"]["space_is_known"]
-    estimated, measured, macs = own["estimated"], own["measured"], own["macs_by_arithmetic"]
+    estimated, measured = own["estimated"], own["measured"]
     flows = {True: "data-independent", False: f"branching, in {', '.join(own['branching_layers'][:3])}", None: "?"}
     yield "control flow", flows[own["data_independent"]]
-    ranked = sorted(macs, key=macs.get, reverse=True)
-    shares = [f"{kind} {100 * macs[kind] / sum(macs.values()):.3g}%" if len(macs) > 1 else kind for kind in ranked]
-    kinds = " and ".join(dict.fromkeys("float" if kind == "float" else "integer" for kind in ranked))
-    rest = "; float in its other operations" * bool(model["algorithmic"]["other_operations"])
-    mixed = f"{kinds}: {', '.join(shares)}{rest}"
-    yield "arithmetic", "?" if unknown else "float" if ranked in ([], ["float"]) else mixed
+    yield "arithmetic", "?" if unknown else _arithmetic(model)
     intensity = own["operations_per_byte"]
     yield "operations for each byte", "?" if unknown or intensity is None else f"{float(f'{intensity:.3g}'):g}"
     seconds = measured["latency_seconds"]
     yield "latency, measured here", seconds and f"{si(seconds, 's')} in {measured['engine']}"
     yield "target", estimated["target"]["name"]
-    yield (
-        "fits in, estimated",
-        ("?" if unknown else estimated["memory_level"]) if estimated["memory_level"] else "no room",
-    )
+    if estimated["memory_level"]:
+        yield "fits in, estimated", "?" if unknown else estimated["memory_level"]
+    else:
+        yield "fits in, estimated", "no room"
     slow = sum(step["seconds"] for step in estimated["steps"] if step["bound"] == "memory")
-    yield (
-        "bound by, estimated",
-        "?" if unknown else "memory" if 2 * slow > estimated["latency_seconds"] else "arithmetic",
-    )
+    bottleneck = "memory" if 2 * slow > estimated["latency_seconds"] else "arithmetic"
+    yield "bound by, estimated", "?" if unknown else bottleneck
     for label, key, unit, is_partial in (
         ("latency", "latency_seconds", "s", partial),
         ("energy", "energy_joules", "J", partial),

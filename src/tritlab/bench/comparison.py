@@ -2,7 +2,6 @@
 
 import statistics
 import tempfile
-from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import partial
 from importlib import metadata
@@ -20,6 +19,7 @@ from tritlab.bench.timing import by_step, interleave
 from tritlab.bench.twin import feed_of
 from tritlab.cores import available_threads
 from tritlab.errors import InputError, unknown
+from tritlab.progress import OnProgress
 from tritlab.runtime import Program, backends, graph_of
 
 _REST = 0.06  # seconds between turns when pools have threads, which outlasts their spinning
@@ -56,9 +56,7 @@ class Settings:
         return cls(sorted(set(batches or (1, 64))), sorted(set(threads)), engines, rounds, backend or backends()[-1])
 
 
-def compare(
-    program: Program, settings: Settings, on_progress: Callable[[int, int, str], None], length: int | None = None
-) -> dict[str, Any]:
+def compare(program: Program, settings: Settings, on_progress: OnProgress, length: int | None = None) -> dict[str, Any]:
     """Return the measurements, ready for JSON. Times are for one input; a ratio is a time over tritlab's.
 
     A program for any length is timed at `length`, and its peers get that as a fixed shape.
@@ -138,11 +136,16 @@ def compare(
 
 
 def _checked_length(lengths: tuple[int, int] | None, length: int | None) -> int | None:
-    if lengths is None and length is not None:
-        raise InputError("this program has fixed shapes. --length is for one that was compiled with max_length.")
-    if lengths and length is not None and not lengths[0] <= length <= lengths[1]:
-        raise InputError(f"this program takes lengths from {lengths[0]} to {lengths[1]}, not {length}.")
-    return length or (lengths and min(max(lengths[0], _USUAL_LENGTH), lengths[1]))
+    if lengths is None:
+        if length is not None:
+            raise InputError("this program has fixed shapes. --length is for one that was compiled with max_length.")
+        return None
+    shortest, longest = lengths
+    if length is None:
+        return min(max(shortest, _USUAL_LENGTH), longest)
+    if not shortest <= length <= longest:
+        raise InputError(f"this program takes lengths from {shortest} to {longest}, not {length}.")
+    return length
 
 
 def _summary(batch: int, threads: int, seconds: list[float], own: list[float]) -> dict[str, float]:

@@ -44,7 +44,7 @@ class Engine:
     also_needs: tuple[str, ...] = ()
 
     def suits(self, graph: Graph) -> bool:
-        """Tell whether one would use it. ONNX Runtime advises dynamic scales for transformers and RNNs."""
+        """Tell whether it is worth timing on a graph. ONNX Runtime advises dynamic scales for transformers and RNNs."""
         return self.file != "dynamic-int8" or has_tokens(graph)
 
     def missing(self) -> list[str]:
@@ -74,7 +74,7 @@ def _tritlab(backend: str | None, path: Path, threads: int) -> Runner:
 
 
 def _pytorch(path: Path, threads: int) -> Runner:
-    """Eager, in inference mode and channels last, as PyTorch's tuning guide advises for CPUs."""
+    """Eager, in inference mode and in NHWC, as PyTorch's tuning guide advises for CPUs."""
     import torch
 
     from tritlab.bench.torch_twin import Network

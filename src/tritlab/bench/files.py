@@ -1,4 +1,4 @@
-"""The files that the peers load: the float twin, and its int8 forms."""
+"""The files that the peers load: the float baseline, and its int8 forms."""
 
 import json
 import logging
@@ -23,7 +23,7 @@ def _quantizing() -> Iterator[None]:
     logging.disable(logging.WARNING)  # ONNX Runtime logs advice to the root logger
     try:
         yield
-    except (AssertionError, ValueError) as error:  # as when a formula gives NaN with the twin's weights
+    except (AssertionError, ValueError) as error:  # as when a formula gives NaN with the random weights
         raise EngineError(f"ONNX Runtime cannot quantize this network: {error}") from error
     finally:
         logging.disable(logging.NOTSET)
@@ -66,7 +66,7 @@ class PeerFiles:
 
     @np.errstate(invalid="ignore")  # it works out a scale for a mask's infinities too, and then does not use it
     def _quantized(self, only_products: bool) -> Path:
-        """Quantise as ONNX Runtime's guide advises for x86: QDQ, unsigned activations, signed weights by channel.
+        """Quantize as ONNX Runtime's guide advises for x86: QDQ, unsigned activations, signed weights by channel.
 
         One model serves every batch size, so the preparation must know none that it could fold into a constant.
         """

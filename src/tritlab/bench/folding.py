@@ -32,11 +32,12 @@ class Choice(NamedTuple):
 def choose(graph: Builder, outputs: list[int]) -> dict[int, Choice]:
     """Return what becomes of each value that the outputs still need, in order. The graph is `in_primitives`.
 
-    A scale or a shift goes where the layer before it can take it in, or where nothing after it minds its absence. A
-    formula does mind: without its epsilon, a norm would divide by zero.
+    A scale or a shift is dropped where the layer before it can absorb it, or where nothing after it needs it. A
+    formula does need it: without its epsilon, a norm would divide by zero.
     """
     uses = Counter([*outputs, *(value for node in graph.nodes for value in node.inputs)])
-    is_free = {value: graph.types[value].element == "float32" for value in outputs}  # of such a formula
+    # Whether no such formula depends on the value, so that it may lose its scale.
+    is_free = {value: graph.types[value].element == "float32" for value in outputs}
     choices = {}
     for value in reversed(range(len(graph.nodes))):
         if value in is_free:

@@ -66,7 +66,7 @@ def _follow_layers(graph: onnx.GraphProto) -> None:
 
 
 def _spell_hard_sigmoids(graph: onnx.GraphProto) -> None:
-    """OpenVINO runs ONNX's HardSigmoid in reference code, but fuses clip(x + 3, 0, 6) / 6, which the twin's all are."""
+    """OpenVINO runs ONNX's HardSigmoid in reference code, but fuses clip(x + 3, 0, 6) / 6, the only form used here."""
     for name, value in ("zero", 0), ("three", 3), ("six", 6):
         graph.initializer.append(numpy_helper.from_array(np.array(value, np.float32), name))
     for index, node in reversed(list(enumerate(graph.node))):

@@ -26,7 +26,7 @@ _POINTS = np.concatenate([np.linspace(-9, 9, 145) + 1 / 64, [-70, -30, 0, 30, 70
 
 @dataclass(frozen=True)
 class Native:
-    """An operator of the twin, and what it computes."""
+    """An operator of the float baseline, and what it computes."""
 
     kind: str
     meaning: Callable[[np.ndarray], np.ndarray]

@@ -1,4 +1,4 @@
-"""A float twin as an ONNX model. What ONNX has no one operator for is spelled as torch's exporter spells it."""
+"""A float baseline as an ONNX model. An operation that ONNX lacks is written as torch's exporter writes it."""
 
 from typing import Any
 
@@ -103,5 +103,5 @@ class _Spelling:
 
     def _resize(self, x: str, given: list[int], sides: list[int], **options: str) -> None:
         # A side is rounded down, so a ratio that is not whole must not come out too small.
-        scales = [new / old * (1 + 1e-6 * bool(new % old)) for old, new in zip(given, sides, strict=True)]
+        scales = [new / old * (1 + 1e-6 if new % old else 1) for old, new in zip(given, sides, strict=True)]
         self._add("Resize", x, "", np.array([1, 1, *scales], np.float32), **options)

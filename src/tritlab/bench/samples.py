@@ -21,10 +21,10 @@ def sample_arrays(graph: Graph, batch: int, length: int | None = None) -> list[n
         element, shape = str(graph.types[value].element), (batch, *graph.types[value].shape[1:])
         if element == "float32":
             arrays.append(random.integers(256, size=shape, dtype=np.uint8).astype(element))
+        elif value in rows:
+            arrays.append(random.integers(rows[value], size=shape, dtype=np.int32))
         else:
-            arrays.append(
-                random.integers(rows[value], size=shape, dtype=np.int32) if value in rows else np.ones(shape, element)
-            )
+            arrays.append(np.ones(shape, element))
     return arrays
 
 

@@ -83,9 +83,9 @@ def build(
         images = torch.randint(256, (_EXAMPLES, *shape)).float()
         crops = images if subject.is_stack or name == "vit" else images[..., :_CALIBRATION_SIZE, :_CALIBRATION_SIZE]
         reestimate(model, [crops])
-        quantised = quantize(model, crops, weights=weights, activations=activations)
-        reestimate(quantised, [crops])
-        return compile(quantised, images[:1])
+        quantized = quantize(model, crops, weights=weights, activations=activations)
+        reestimate(quantized, [crops])
+        return compile(quantized, images[:1])
 
 
 def _text_encoder(width: int, depth: int, heads: int, weights: str, activations: str) -> "Program":
@@ -100,5 +100,5 @@ def _text_encoder(width: int, depth: int, heads: int, weights: str, activations:
         model = TextEncoder(width, depth, heads)
         ids = torch.randint(model.words.num_embeddings, (_EXAMPLES, 16))
         example = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
-        quantised = quantize(model, example, weights=weights, activations=activations)
-        return compile(quantised, example, max_length=model.positions.num_embeddings)
+        quantized = quantize(model, example, weights=weights, activations=activations)
+        return compile(quantized, example, max_length=model.positions.num_embeddings)

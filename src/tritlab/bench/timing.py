@@ -29,7 +29,7 @@ class StepTime:
 
 
 def time_calls(call: Callable[[], object], seconds: float = _TURN) -> list[float]:
-    """Return the time of each call in about `seconds`, after a warm-up. A call slower than that is its own."""
+    """Return the time of each call in about `seconds`, after a warm-up. A slower call needs no warm-up."""
     times: list[float] = []
     start = time.perf_counter()
     while (before := time.perf_counter()) - start < _WARM_UP + seconds or not times:

@@ -1,4 +1,4 @@
-"""A float twin's operations in PyTorch."""
+"""A float baseline's operations in PyTorch."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -25,7 +25,7 @@ class Network:
         private = {output for kind, _, output, _ in nodes if kind in _FRESH and uses[output] == 1}
         for kind, inputs, output, options in nodes:
             if kind not in _FUNCTIONS:
-                raise UnknownOperationError(f"the twin in PyTorch does not know the operation {kind}.")
+                raise UnknownOperationError(f"the float baseline in PyTorch does not know the operation {kind}.")
             uses.subtract(inputs)
             function = torch.relu_ if kind == "Relu" and inputs[0] in private else partial(_FUNCTIONS[kind], **options)
             self._calls.append((function, inputs, output, [name for name in set(inputs) if not uses[name]]))

@@ -1,4 +1,4 @@
-"""A program's topology as the float network that one would deploy, for the peers to run.
+"""The float baseline, or `Twin`: a program's topology as the float network that one would deploy, for the peers.
 
 Norms and scales are left out, since an exporter folds them into the weights, and each clamp or layer's quantizer
 becomes a ReLU, which peers fuse into the layer before it. A function that peers have an operator for becomes that
@@ -48,7 +48,7 @@ class Twin:
 
 
 def feed_of(inputs: Sequence[T]) -> dict[str, T]:
-    """Return a program's inputs by the names that its twin has for them."""
+    """Return a program's inputs by the names that its float baseline has for them."""
     return {f"x{index or ''}": x for index, x in enumerate(inputs)}
 
 
@@ -66,7 +66,7 @@ _WITHOUT_TOKEN_SCALES: dict[type[ops.Op], Callable[..., Value]] = {
 
 
 def twin_of(graph: Graph) -> Twin:
-    """Return the float twin of a graph."""
+    """Return the float baseline of a graph."""
     primitives, outputs = in_primitives(compounds.rewritten(graph, _WITHOUT_TOKEN_SCALES))
     writer, types = _Writer(), primitives.types
     inputs = [value for value, node in enumerate(primitives.nodes) if type(node.op) is ops.Input]
@@ -84,14 +84,13 @@ def twin_of(graph: Graph) -> Twin:
         elif form is Form.RELU:
             names[value] = writer.relu(operands[0].name)
         else:
-            names[value] = ops.handler(_RULES, op, "the float twin")(writer, op, y, *operands)
+            names[value] = ops.handler(_RULES, op, "the float baseline")(writer, op, y, *operands)
         if form is Form.FORMULA:
             writer.twin.in_float.update(output for _, _, output, _ in writer.twin.nodes[first:])
     for value in outputs:
         is_taken = any(port.name == names[value] for port in (*writer.twin.inputs, *writer.twin.outputs))
-        writer.twin.outputs.append(
-            _port(writer.add("Identity", names[value]) if is_taken else names[value], types[value])
-        )
+        name = writer.add("Identity", names[value]) if is_taken else names[value]
+        writer.twin.outputs.append(_port(name, types[value]))
     writer.twin.in_float.update(_masked(writer.twin))
     return writer.twin
 
@@ -101,7 +100,8 @@ def _masked(twin: Twin) -> Iterator[str]:
     masks = {name for name, array in twin.constants.items() if array.dtype == np.float32 and _is_mask(array)}
     for kind, inputs, output, _ in twin.nodes:
         if kind not in ("Conv", "Linear") and masks.intersection(inputs):
-            masks.update([] if kind == "Softmax" else [output])
+            if kind != "Softmax":
+                masks.add(output)
             yield output
 
 
@@ -115,11 +115,11 @@ def _port(name: str, tensor: TensorType) -> Port:
 
 class _Tensor(NamedTuple):
     name: str
-    type: TensorType  # the program's: the twin holds quantized values as floats
+    type: TensorType  # the program's: the baseline holds quantized values as floats
 
 
 class _Writer:
-    """Adds each operation's nodes to a twin, and returns the name of its result."""
+    """Adds each operation's nodes to the baseline, and returns the name of its result."""
 
     def __init__(self) -> None:
         self.twin = Twin()
@@ -170,7 +170,7 @@ class _Writer:
 
     def layer(self, op: ops.Conv | ops.Dense, y: TensorType, x: _Tensor) -> str:
         shape, axes = op.weights.shape, len(y.shape) - 2
-        key = op.weights, axes * (len(shape) == 4)
+        key = op.weights, (axes if len(shape) == 4 else 0)
         if key not in self._shared:
             weight = self._normal(*shape[:2], *shape[4 - axes :]) if len(shape) == 4 else self._normal(*shape)
             weight *= np.float32((2 / op.weights.fan_in) ** 0.5)
@@ -217,18 +217,18 @@ class _Writer:
         return self.add("MatMul", a.name, b.name)
 
     def attention(self, op: compounds.Attention, y: TensorType, *inputs: _Tensor) -> str:
-        (q, k, v, *masks), (heads, queries), (key_heads, keys) = (
-            (x.name for x in inputs),
-            y.shape[1:3],
-            inputs[1].type.shape[1:3],
-        )
+        q, k, v, *masks = (x.name for x in inputs)
+        heads, queries = y.shape[1:3]
+        key_heads, keys = inputs[1].type.shape[1:3]
         if key_heads != heads:
             k, v = (self.add("Gather", x, np.arange(heads) * key_heads // heads, axis=1) for x in (k, v))
         if op.causal:
             future = self._constant(np.where(np.tri(queries, keys, dtype=bool), 0, -np.inf).astype(np.float32))
             masks = [self.add("Add", masks[0], future) if masks else future]
         scores = self.add("Mul", self.add("MatMul", q, self.add("Transpose", k, perm=(0, 1, 3, 2))), _number(op.scale))
-        return self.add("MatMul", self.add("Softmax", self.add("Add", scores, *masks) if masks else scores, axis=3), v)
+        if masks:
+            scores = self.add("Add", scores, *masks)
+        return self.add("MatMul", self.add("Softmax", scores, axis=3), v)
 
     def reshape(self, op: ops.Reshape, _y: TensorType, x: _Tensor) -> str:
         return self.add("Reshape", x.name, np.array([-1, *op.shape[1:]], np.int64))
@@ -242,8 +242,9 @@ class _Writer:
         if step > 0 and indices[0] >= 0 and (np.diff(indices) == step).all():
             return self.add("Slice", x.name, axis=op.axis, start=int(indices[0]), end=int(indices[-1]) + 1, step=step)
         if padding := op.padding(side):
-            ends = (tuple(count * (axis == op.axis) for axis in range(len(y.shape))) for count in padding)
-            return self._pad(x.name, next(ends), next(ends), float(op.fill_value))
+            before, after = [0] * len(y.shape), [0] * len(y.shape)
+            before[op.axis], after[op.axis] = padding
+            return self._pad(x.name, before, after, float(op.fill_value))
         return self.add("Gather", x.name, indices.clip(0), axis=op.axis)
 
     def concat(self, op: ops.Concat, _y: TensorType, *parts: _Tensor) -> str:
@@ -259,7 +260,7 @@ class _Writer:
     def _normal(self, *shape: int) -> np.ndarray:
         return self._random.standard_normal(shape, np.float32)
 
-    def _pad(self, x: str, before: tuple[int, ...], after: tuple[int, ...], fill: float) -> str:
+    def _pad(self, x: str, before: Sequence[int], after: Sequence[int], fill: float) -> str:
         return self.add("Pad", x, np.array([*before, *after], np.int64), _number(fill))
 
     def _layer_norm(self, x: _Tensor, axes: tuple[int, ...]) -> str:
@@ -285,7 +286,7 @@ class _Writer:
         if name == "exponent":
             logarithm = self.add("Log", self.add("Max", self.add("Abs", x[0]), _number(2.0**-126)))
             return self.add("Floor", self.add("Div", logarithm, _number(math.log(2))))
-        raise ops.UnknownOperationError(f"the float twin does not know the primitive {name}.")
+        raise ops.UnknownOperationError(f"the float baseline does not know the primitive {name}.")
 
 
 def _number(value: float) -> np.ndarray:

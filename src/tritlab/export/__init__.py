@@ -49,8 +49,9 @@ def write(
             raise InputError(f"the {option} option applies to the target {target}, not to {to}.")
 
     if graph.lengths and not (to in ("onnx", "web") or host):
+        destination = "a microcontroller" if to == "c" else to
         raise InputError(
-            f"the export to {'a microcontroller' if to == 'c' else to} has fixed shapes. Compile without max_length, "
+            f"the export to {destination} has fixed shapes. Compile without max_length, "
             "at the length that is wanted; or export to onnx, to web, or to c for the host."
         )
     if to == "c":

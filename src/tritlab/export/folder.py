@@ -50,7 +50,8 @@ def write(path: store.StrPath, files: Mapping[str, bytes]) -> None:
 
 @contextmanager
 def _draft(parent: Path) -> Iterator[Path]:
-    (draft := parent / f".{secrets.token_hex(6)}.tmp").mkdir()
+    draft = parent / f".{secrets.token_hex(6)}.tmp"
+    draft.mkdir()
     try:
         yield draft
     finally:
@@ -69,7 +70,8 @@ def _untouched(folder: Path) -> dict[str, str]:
     """Return the hash of each file that an earlier export wrote and nobody has changed."""
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
-        version, known = manifest["version"], [*manifest["files"].items(), *manifest.get("replaced", {}).items()]
+        version = manifest["version"]
+        known = [*manifest["files"].items(), *manifest.get("replaced", {}).items()]
     except (FileNotFoundError, ValueError, TypeError, KeyError, AttributeError, RecursionError):
         return {}
     store.check_version(folder / MANIFEST, version, _VERSION)

@@ -28,8 +28,10 @@ def write(graph: Graph, path: store.StrPath, to: str, int2: bool, activations: s
     outputs.check([], (path, kinds.ONNX))
     if to == "onnx":
         model = standard_model(graph, int2)
+    elif activations == "quant":
+        model = fixed_point_model(graph)
     else:
-        model = fixed_point_model(graph) if activations == "quant" else quantized_model(graph)
+        model = quantized_model(graph)
     store.write_atomic(path, model.SerializeToString())
     if layers := graph.float_layers():
         warnings.warn(
@@ -92,7 +94,8 @@ def _check_size(graph: Graph, to: str, int2: bool) -> None:
     for node in graph.nodes:
         if isinstance(node.op, Weighted):
             weights = node.op.weights
-            total += weights.size * (weight_bits(weights.levels, int2) if to == "onnx" and weights.levels else 32) // 8
+            bits = weight_bits(weights.levels, int2) if to == "onnx" and weights.levels else 32
+            total += weights.size * bits // 8
         elif isinstance(node.op, Constant):
             total += node.op.array.size * 4
         if total > _MAX_BYTES:

@@ -20,7 +20,9 @@ def set_aside(folder: Path) -> Iterator[Path]:
     The folder itself then returns, so a shell or an editor that has it open goes on. It is changed where it lies if
     the system cannot link or exchange, and if it holds the working directory, which a kill would leave hidden.
     """
-    twin, made, linked = folder.parent / f".{secrets.token_hex(6)}.tmp", None, set[tuple[Path, int]]()
+    twin = folder.parent / f".{secrets.token_hex(6)}.tmp"
+    made: os.stat_result | None = None
+    linked: set[tuple[Path, int]] = set()
 
     def is_aside() -> bool:  # no flag would do: Ctrl-C can come between the exchange and the next line
         return made is not None and not os.path.samestat(twin.stat(), made)

@@ -18,7 +18,7 @@ from tritlab.ir.graph import Graph, Node, Output, pruned
 from tritlab.ir.sides import vary
 from tritlab.ir.types import ACROSS_BATCH, EXACT_INTEGERS, TensorType, check
 
-#: What works an operation out on arrays. Anything else that is set here must give the bits of `Op.apply`.
+#: The function that evaluates an operation on constants. A replacement must give the same bits as `Op.apply`.
 evaluator: ContextVar[Callable[..., np.ndarray]] = ContextVar("evaluator", default=lambda op, *x: op.apply(*x))
 
 
@@ -90,7 +90,8 @@ def pointwise(function: Callable[..., Term | float], *operands: Any, dtype: str 
     live = [x for x in values if x.builder]
     check(all(x.rank == rank for x in live), ACROSS_BATCH)
     tensors = {x: x if x.builder else x.reshape((1,) * (rank - x.rank) + x.shape) for x in values}
-    if live and (rows := live[0].shape[0]) > 1 and any(differs_by_row(x) for x in tensors.values()):
+    rows = live[0].shape[0] if live else 1
+    if rows > 1 and any(differs_by_row(x) for x in tensors.values()):
         unfolded = {x: as_one_row(y, rows) for x, y in tensors.items()}
         y = pointwise(function, *(unfolded[x] if isinstance(x, Value) else x for x in operands), dtype=dtype)
         return y.reshape(y.shape[1:])
@@ -139,7 +140,7 @@ def as_one_row(x: Value, rows: int) -> Value:
 
 
 def one_row(x: Value) -> Value:
-    """Return the row that a constant has for every input."""
+    """Return the first row of a constant, whose rows must all be equal."""
     check(_is_uniform(x, 0), "its constant differs from one input of the batch to the next")
     return x.take(0, [0])
 
@@ -181,4 +182,5 @@ class Builder:
         if x.array is None:
             return x.index
         array = np.array(x.array, np.float32 if x.type.levels else None, order="C")
-        return self.add(ops.Constant(array, x.shape, (0,) * x.rank) if vary(x.shape) else ops.Constant(array)).index
+        op = ops.Constant(array, x.shape, (0,) * x.rank) if vary(x.shape) else ops.Constant(array)
+        return self.add(op).index

@@ -39,8 +39,9 @@ def from_words(stored: np.ndarray, base: int, length: int) -> np.ndarray:
     words, digits = wide.view("<u8")[:, 0], np.empty((len(wide), count), np.uint8)
     for place in range(count):
         rest = words // np.uint64(base)
-        digits[:, place], words = words - rest * np.uint64(base), rest
-    check(not words.any(), "its weights hold a word that stands for no codes")
+        digits[:, place] = words - rest * np.uint64(base)
+        words = rest
+    check(not words.any(), "its weights hold a word that encodes no quantized values")
     return digits.ravel()[:length]
 
 
@@ -52,7 +53,9 @@ def to_palette(array: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     if len(np.unique(bits[:: max(1, len(bits) // _LEAST_PALETTE_USES)])) > _PALETTE:
         return None
     values, places = np.unique(bits, return_inverse=True)
-    return (values.view(np.float32), places.astype(np.uint8).reshape(array.shape)) if len(values) <= _PALETTE else None
+    if len(values) > _PALETTE:
+        return None
+    return values.view(np.float32), places.astype(np.uint8).reshape(array.shape)
 
 
 def from_palette(values: np.ndarray, places: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Operations that are formulas of the others, and that have kernels of their own because transformers spend time there.
 
-The formula is the meaning. A consumer without code for these works on the `expanded` graph.
+The formula defines the result. A backend or export that has no code for these works on the `expanded` graph.
 """
 
 import math
@@ -18,7 +18,7 @@ from tritlab.ir.graph import Graph, pruned
 from tritlab.ir.language import MAX_CONTEXT
 from tritlab.ir.types import ACROSS_BATCH, EXACT_INTEGERS, Levels, TensorType, check, check_float32
 
-#: The least magnitude that a token is scaled by, so that one of zeros stays zeros.
+#: The least magnitude that a token is scaled by, so that a token of all zeros is not divided by zero.
 LEAST_PEAK = 2.0**-40
 
 # csrc/kernels/scalar/heads.h has the same numbers.
@@ -119,7 +119,7 @@ class QuantizeTokens(Compound):
 
 @dataclass(frozen=True, eq=False)
 class WholeMatMul(ops.MatMul):
-    """A product of whole numbers whose sums float32 holds, so that their order is free. Only formulas have it."""
+    """A product of integers whose sums float32 holds, so they may be added in any order. For formulas only."""
 
     @np.errstate(all="ignore")
     def apply(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -169,9 +169,9 @@ class Attention(Compound):
 
     def formula(self, q: Value, k: Value, v: Value, mask: Value | None = None) -> Value:
         shared = np.arange(q.shape[1]) // (q.shape[1] // k.shape[1])
-        (queries, query_peaks), (keys, key_peaks) = (
-            _whole(x, self.key_peak(q.shape[3])) for x in (q, k.take(1, shared))
-        )
+        shared_keys, largest = k.take(1, shared), self.key_peak(q.shape[3])
+        queries, query_peaks = _whole(q, largest)
+        keys, key_peaks = _whole(shared_keys, largest)
         values, value_peaks = _whole(v.take(1, shared), _VALUE_PEAK)
         sums = apply(WholeMatMul(), queries, _across(keys))
         scores = pointwise(
@@ -188,7 +188,8 @@ class Attention(Compound):
         weights = pointwise(
             lambda t, e, peak: (t < _CUTOFF).select(0.0, e * peak), exponents, powers, _across(value_peaks)
         )
-        total, weight = _along_last("sum", powers).at_least(0.5), _along_last("sum", weights).at_least(LEAST_PEAK / 2)
+        total = _along_last("sum", powers).at_least(0.5)
+        weight = _along_last("sum", weights).at_least(LEAST_PEAK / 2)
         shares = pointwise(lambda x, factor: _nearest(x * factor), weights, _WEIGHT_TOTAL / weight)
         return apply(WholeMatMul(), shares, values) * (weight / (total * (_WEIGHT_TOTAL * _VALUE_PEAK)))
 
@@ -226,12 +227,13 @@ def expanded(graph: Graph, kinds: Iterable[type[Compound]] = KINDS) -> Graph:
 
 
 def rewritten(graph: Graph, rules: Mapping[type[ops.Op], Callable[..., Value]]) -> Graph:
-    """Return a graph in which each operation that has a rule is what that makes of it and of its inputs."""
+    """Return a graph in which each operation that has a rule is replaced by `rule(op, *inputs)`."""
     if not any(type(node.op) in rules for node in graph.nodes):
         return graph
     builder, values = Builder(), list[Value]()
     for node in graph.nodes:
-        op, operands, builder.name = node.op, [values[value] for value in node.inputs], node.name
+        builder.name = node.name
+        op, operands = node.op, [values[value] for value in node.inputs]
         if type(op) in rules or (operands and all(x.type.constant for x in operands)):
             values.append(rules.get(type(op), apply)(op, *map(_known, operands)))
         else:

@@ -36,14 +36,13 @@ class Decoder:
     @property
     def vocabulary(self) -> int:
         """The number of ids that it takes."""
-        reads_ids = (node.op for node in self.body.nodes if node.inputs == (self.body.inputs[0],))
-        return min(
-            (each.shape[0] for op in reads_ids if (each := ops.weights_of(op))), default=self.head.output_shape[1]
-        )
+        readers = (node.op for node in self.body.nodes if node.inputs == (self.body.inputs[0],))
+        tables = filter(None, map(ops.weights_of, readers))
+        return min((table.shape[0] for table in tables), default=self.head.output_shape[1])
 
 
 def decoder_of(graph: Graph) -> Decoder:
-    """Return a graph as a decoder, or say why it is none."""
+    """Return a graph as a decoder. If it cannot be one, the error tells why."""
     check(graph.lengths, "it has fixed shapes. Compile it with max_length")
     assert graph.lengths
     check(graph.lengths[0] == 1, f"it needs {graph.lengths[0]} tokens at once")
@@ -58,9 +57,10 @@ def decoder_of(graph: Graph) -> Decoder:
 def _growth(shape: Sequence[int]) -> tuple[int, int] | None:
     """Return the one axis that is a multiple of the length, and that multiple."""
     growing = [(axis, side.coefficients) for axis, side in enumerate(shape) if isinstance(side, sides.Side)]
-    if len(growing) != 1 or len(terms := growing[0][1]) != 2 or terms[0]:
+    if len(growing) != 1:
         return None
-    return growing[0][0], terms[1]
+    axis, terms = growing[0]
+    return (axis, terms[1]) if len(terms) == 2 and not terms[0] else None
 
 
 def _token_axis(shape: Sequence[int]) -> int | None:
@@ -113,10 +113,8 @@ class _Stepper:
         if isinstance(op, compounds.Attention):
             return self._attention(op, node)
         if not any(x.builder for x in inputs):
-            check(
-                isinstance(op, ops.Pointwise | ops.Reshape | ops.Permute) or _is_by_token(op, inputs[0].shape, y.shape),
-                _MIXES,
-            )
+            if not isinstance(op, ops.Pointwise | ops.Reshape | ops.Permute):
+                check(_is_by_token(op, inputs[0].shape, y.shape), _MIXES)
             return apply(op, *inputs)
         first = next(x for x in node.inputs if self.values[x].builder)
         check(_is_by_token(op, self._graph.types[first].shape, y.shape), _MIXES)
@@ -200,7 +198,7 @@ def _laps_after(x: Sequence[int], y: Sequence[int], laps: int) -> int:
 
 
 def _parted(graph: Graph) -> tuple[Graph, Graph]:
-    """Cut a graph at the last state before its last layer that is all that the rest reads."""
+    """Cut a graph into body and head, at the latest state before the last layer on which alone the rest depends."""
     nodes, types = graph.nodes, graph.types
     needed, cut, has_layer = {graph.outputs[0].value}, graph.outputs[0].value, False
     while not (has_layer and needed == {cut} and _has_rows_of_tokens(types[cut])):

@@ -100,7 +100,7 @@ def decode(contents: store.Contents, source: str) -> Graph:
 
 @contextmanager
 def graph_errors(source: object) -> Iterator[None]:
-    """Report a broken rule as the fault of a file."""
+    """Turn an `InvalidGraphError` into a `FileError` that names the file."""
     try:
         yield
     except InvalidGraphError as error:
@@ -125,10 +125,13 @@ class _Writer:
             name = f"{key}.{_NAMED_BY[type(value)]}"
             if self._weights.setdefault(value, name) != name:
                 return {"shared": self._weights[value]}
-        if isinstance(value, Weights) and value.levels and compact.word_for(base := byte_base(value.levels))[0] > 1:
-            words = self._array(compact.to_words(value.data, base), f"{key}.data")
-            data = words | {"base": base, "length": len(value.data)}
-            return {"shape": value.shape, "levels": self.entry(value.levels, key), "data": data}
+        if isinstance(value, Weights) and value.levels:
+            base = byte_base(value.levels)
+            digits, _ = compact.word_for(base)
+            if digits > 1:
+                words = self._array(compact.to_words(value.data, base), f"{key}.data")
+                data = words | {"base": base, "length": len(value.data)}
+                return {"shape": value.shape, "levels": self.entry(value.levels, key), "data": data}
         if isinstance(value, Expression):
             return self.expressions.setdefault(value, len(self.expressions))
         if isinstance(value, tuple):
@@ -190,7 +193,7 @@ class _Reader:
         return _tuples(value)
 
     def _array(self, entry: dict[str, Any]) -> np.ndarray:
-        """A tensor serves once, so that the memory that weights take follows from the file's size."""
+        """Each tensor can be read only once, so that the file's size bounds the memory that its weights take."""
         stored = self._tensors.pop(entry["tensor"])
         if "palette" in entry:
             return compact.from_palette(self._tensors.pop(entry["palette"]), stored)

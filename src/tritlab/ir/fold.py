@@ -15,22 +15,23 @@ from tritlab.ir.graph import Graph, Node, pruned
 from tritlab.ir.paths import MAX_CHECKED, links_of, path_from_layer, reader_counts, slopes_along, through
 from tritlab.ir.types import EXACT_INTEGERS, Levels
 
-# A sum is compared with every threshold. Past this many, working the floats out costs less.
-_MAX_LEVELS = 16
+#: The most levels of a quantizer that is folded. A sum is compared with every threshold, so more cost less in floats.
+MAX_LEVELS = 16
 
 
 def fold(graph: Graph) -> Graph:
-    """Return a graph with the same outputs, in which every quantizer that can be is part of the layer before it."""
+    """Return a graph with the same outputs, in which quantizers are folded into their layers wherever possible."""
     nodes = list(graph.nodes)
     renamed: dict[int, int] = {}
     readers = reader_counts(graph)
     for value, node in enumerate(graph.nodes):
-        if isinstance(node.op, ops.Quantize) and node.op.levels.count <= _MAX_LEVELS:
+        if isinstance(node.op, ops.Quantize) and node.op.levels.count <= MAX_LEVELS:
             path = path_from_layer(graph, value, readers)
             if path and (replacements := _folded(graph, path)):
                 last = graph.nodes[path[0]].inputs[0]
                 for step, op in replacements.items():
-                    nodes[step], last = Node(op, (last,), graph.nodes[step].name), step
+                    nodes[step] = Node(op, (last,), graph.nodes[step].name)
+                    last = step
                 renamed[value] = last
     rewired = [replace(node, inputs=tuple(renamed.get(x, x) for x in node.inputs)) for node in nodes]
     kept, outputs = pruned(rewired, graph.outputs)
@@ -38,7 +39,7 @@ def fold(graph: Graph) -> Graph:
 
 
 def _folded(graph: Graph, path: list[int]) -> dict[int, ops.Op] | None:
-    """Return the operations that stay of a path, by their values, or None if it does not fold."""
+    """Return the operations that remain of a path once it is folded, by their values, or None if it does not fold."""
     layer, quantizer = graph.nodes[path[0]].op, graph.nodes[path[-1]].op
     inputs = graph.types[graph.nodes[path[0]].inputs[0]].levels
     assert isinstance(layer, ops.Layer)
@@ -59,7 +60,8 @@ def _folded(graph: Graph, path: list[int]) -> dict[int, ops.Op] | None:
         reach = layer.weights.largest_norm * inputs.peak
         if (2 * reach + 1) * channels > MAX_CHECKED or pools:
             return None
-        bound, rises = reach, np.diff(quantized(np.arange(-reach, reach + 1)[:, None]), axis=0)
+        bound = reach
+        rises = np.diff(quantized(np.arange(-reach, reach + 1)[:, None]), axis=0)
         if ((rises > 0).any(axis=0) & (rises < 0).any(axis=0)).any():
             return None
         sign = np.where((rises < 0).any(axis=0), -1, 1)

@@ -70,9 +70,8 @@ class Graph:
                 raise InvalidGraphError(f"{node.name!s:.200} ({type(node.op).__name__}): {error}") from None
         object.__setattr__(self, "types", types)
         object.__setattr__(self, "inputs", [i for i, node in enumerate(self.nodes) if isinstance(node.op, Input)])
-        limits.check_work(
-            sum(n.op.work(*self.sources(n)) * int(y.size) for n, y in zip(self.nodes, types, strict=True) if n.inputs)
-        )
+        computed = ((node, y) for node, y in zip(self.nodes, types, strict=True) if node.inputs)
+        limits.check_work(sum(node.op.work(*self.sources(node)) * int(y.size) for node, y in computed))
         limits.check_repeats(self._repeated_weights())
         operands = (self.nodes[value].op for node in self.nodes for value in node.inputs)
         limits.check_tables(op.array.size for op in operands if isinstance(op, Constant))
@@ -133,7 +132,8 @@ class Graph:
             (op.weights, self.types[node.inputs[0]] if isinstance(op, Dense) and not op.levels else op)
             for node, op in layers
         }
-        return sum(weights.size for weights, _ in packed) - sum(each.size for each in {each for each, _ in packed})
+        distinct = {weights for weights, _ in packed}
+        return sum(weights.size for weights, _ in packed) - sum(weights.size for weights in distinct)
 
     def sources(self, node: Node) -> list[TensorType]:
         """Return the types of a node's inputs."""

@@ -44,7 +44,8 @@ def language_of(options: Mapping[str, Any], ends: Iterable[Any], id_of: Callable
     # A chat model's configuration often names only the end of a document.
     names = [specials.get("eos_token"), *(name for name in _ENDS_OF_TURNS if name in str(template))]
     ends = [*ends, *(id_of(name) for name in names if name)]
-    stops = {
-        token for each in ends for token in (each if isinstance(each, list | tuple) else [each]) if type(token) is int
-    }
-    return Language(tuple(sorted(token for token in stops if 0 <= token < 2**24)), template, tuple(specials.items()))
+    stops: set[int] = set()
+    for end in ends:
+        ids = end if isinstance(end, list | tuple) else [end]
+        stops.update(token for token in ids if type(token) is int and 0 <= token < 2**24)
+    return Language(tuple(sorted(stops)), template, tuple(specials.items()))

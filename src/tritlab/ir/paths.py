@@ -86,6 +86,7 @@ def slopes_along(path: list[int], links: dict[int, Link], bound: int, channels: 
     slopes = dict.fromkeys(path, np.ones(channels, np.int8))
     ends = np.array([[-bound], [bound]], np.float32)
     for value, link in links.items():
-        ends, own = link(ends), slope_of(link, ends)
+        own = slope_of(link, ends)
+        ends = link(ends)
         slopes |= {earlier: slopes[earlier] * own for earlier in path[: path.index(value)]}
     return slopes

@@ -82,7 +82,7 @@ class Preprocessing:
         check(has_rate if self.task == "keywords" else self.sample_rate is None, "its sample rate is malformed")
 
     def check_task(self, given: tuple[int, ...], giving: tuple[int, ...], classes: tuple[str, ...]) -> None:
-        """Hold a program's input and output shapes, and its classes, to its task."""
+        """Check that a program's input shape, output shape and classes fit its task."""
         on_images = len(given) == len(giving) == 3 and len(classes) > 0
         fits = {
             "regress": giving == (1,),
@@ -110,8 +110,12 @@ class Preprocessing:
 
     def as_record(self) -> dict[str, Any]:
         """Return all but the tokenizer, for an export's JSON."""
-        shown = (f for f in fields(self) if f.repr and (f.name not in _OPTIONAL or getattr(self, f.name) != f.default))
-        return {f.name: getattr(self, f.name) for f in shown}
+        record = {}
+        for entry in fields(self):
+            value = getattr(self, entry.name)
+            if entry.repr and (entry.name not in _OPTIONAL or value != entry.default):
+                record[entry.name] = value
+        return record
 
 
 def packed_tokenizer(definition: str) -> bytes:

@@ -22,11 +22,12 @@ def trace(
 ) -> Iterator[tuple[int, np.ndarray]]:
     """Yield every value in turn, with its number. Some may be worked out by other functions `instead`."""
     values = dict(zip(graph.inputs, inputs, strict=True))
-    uses = graph.uses()
+    uses, instead = graph.uses(), instead or {}
     for value, node in enumerate(graph.nodes):
         try:
             if not isinstance(node.op, Input):
-                values[value] = (instead or {}).get(value, node.op.apply)(*(values[source] for source in node.inputs))
+                function = instead.get(value, node.op.apply)
+                values[value] = function(*(values[source] for source in node.inputs))
         except OutOfRangeError as error:
             raise OutOfRangeError(f"in {node.name}, {error}") from None
         yield value, values[value]

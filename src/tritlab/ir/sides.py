@@ -68,10 +68,14 @@ class Side(int):
         return polynomial, (self.coefficients, self.longest)
 
     def __repr__(self) -> str:
-        terms = [
-            [*[str(c)] * (c != 1 or not power), *["length"] * power] for power, c in enumerate(self.coefficients) if c
-        ]
-        return " + ".join(" * ".join(term) for term in reversed(terms)).replace("+ -", "- ")
+        terms = []
+        for power, coefficient in enumerate(self.coefficients):
+            factors = ["length"] * power
+            if coefficient != 1 or not power:
+                factors.insert(0, str(coefficient))
+            if coefficient:
+                terms.append(" * ".join(factors))
+        return " + ".join(reversed(terms)).replace("+ -", "- ")
 
 
 def polynomial(coefficients: Iterable[int], longest: int) -> int:
@@ -128,7 +132,9 @@ def _quotient(dividend: int, divisor: int) -> list[int] | None:
         quotient.insert(0, rest[power + len(terms) - 1] // terms[-1])
         for place, term in enumerate(terms, power):
             rest[place] -= quotient[0] * term
-    return None if any(rest) else quotient or [0]
+    if any(rest):
+        return None
+    return quotient or [0]
 
 
 @lru_cache(maxsize=4096)

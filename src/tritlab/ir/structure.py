@@ -32,9 +32,8 @@ class Structure:
             "its structure is malformed",
         )
         check(all(isinstance(key, str | int) for key in self.keys), "a dict's keys must be text or integers")
-        check(
-            len(set(self.keys)) == len(self.keys) == len(self.parts) * (self.kind == "dict"), "its keys are malformed"
-        )
+        count = len(self.parts) if self.kind == "dict" else 0
+        check(len(set(self.keys)) == len(self.keys) == count, "its keys are malformed")
         check(isinstance(self.value, _Plain), f"a {type(self.value).__name__} is neither a tensor nor a plain value")
         check(self._depth() <= _MAX_DEPTH, f"its tensors are nested past the limit of {_MAX_DEPTH} levels")
 

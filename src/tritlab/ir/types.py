@@ -95,9 +95,8 @@ class Levels:
         return max(-self.low, self.high)
 
     def __str__(self) -> str:
-        return {2: "binary", 3: "ternary", 5: "quinary", 9: "nonary"}.get(
-            self.count, f"int{(self.count - 1).bit_length()}"
-        )
+        names = {2: "binary", 3: "ternary", 5: "quinary", 9: "nonary"}
+        return names.get(self.count, f"int{(self.count - 1).bit_length()}")
 
 
 @lru_cache(maxsize=1024)
@@ -120,7 +119,10 @@ class TensorType:
 
     def __post_init__(self) -> None:
         is_numbers = isinstance(self.shape, tuple) and {*map(type, self.shape)} <= {int, Side}
-        (_check_shape if is_numbers else _check_shape.__wrapped__)(self.shape)  # a cache takes 1.0 and True for 1
+        if is_numbers:
+            _check_shape(self.shape)
+        else:  # the cache would take 1.0 and True for 1
+            _check_shape.__wrapped__(self.shape)
         check(self.constant or self.shape, "a tensor needs a batch axis")
         check(isinstance(self.element, Levels) or self.element in DTYPES, "its type of element is unknown")
 

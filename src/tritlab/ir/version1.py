@@ -31,7 +31,9 @@ def upgrade(body: dict[str, Any], tensors: dict[str, np.ndarray]) -> Graph:
     values = [builder.input(details.pop("input_shape"))]
     used: set[int] = set()
     for entry in map(dict, entries):
-        kind, builder.name, inputs = entry.pop("op"), entry.pop("name"), tuple(entry.pop("inputs"))
+        kind = entry.pop("op")
+        builder.name = entry.pop("name")
+        inputs = tuple(entry.pop("inputs"))
         check(kind in _OPERATIONS, f"it holds the operation {kind!r:.80}, which this tritlab does not know")
         try:
             check_integers("inputs", inputs, 2 if kind in ("Add", "Concat") else 1, 0, len(values) - 1)

@@ -12,19 +12,26 @@ _MAX_SIDE = 2**24
 
 
 def digits_per_byte(levels: Levels) -> int:
-    """Return how many codes one byte holds."""
+    """Return how many quantized values one byte holds."""
     return max(digits for digits in range(1, 9) if levels.count**digits <= 256)
 
 
 def byte_base(levels: Levels) -> int:
-    """Return how many of a byte's values stand for codes."""
+    """Return how many of a byte's 256 patterns encode quantized values."""
     return int(levels.count ** digits_per_byte(levels))
 
 
 def digit_table(levels: Levels) -> np.ndarray:
-    """Return the codes that each byte holds, as int8 of shape (256, digits)."""
+    """Return the quantized values that each byte holds, as int8 of shape (256, digits)."""
     places = levels.count ** np.arange(digits_per_byte(levels))
     return (levels.low + np.arange(256)[:, None] // places % levels.count * levels.spacing).astype(np.int8)
+
+
+def largest_reachable_sum(filters: np.ndarray, inputs: Levels) -> int:
+    """Return the largest magnitude that the sum of any row of `filters` can reach, on these inputs or on padding."""
+    ups, downs = (np.maximum(signed, 0).sum(axis=1, dtype=np.int64) for signed in (filters, -filters))
+    low, high = inputs.low, inputs.high  # padding is 0, which lies between them
+    return int(np.maximum(ups * high - downs * low, downs * high - ups * low).max())
 
 
 @cache
@@ -37,7 +44,7 @@ class Weights:
     """A layer's weights in torch's order, output channels first.
 
     Without `levels`, `data` is the flat float32 array. With them, each byte of `data` is a number in base
-    `levels.count`, least significant digit first, and the digit d stands for the code low + d * spacing.
+    `levels.count`, least significant digit first, and the digit d stands for the value low + d * spacing.
     """
 
     shape: tuple[int, ...]
@@ -54,11 +61,11 @@ class Weights:
         check(isinstance(self.levels, Levels) and self.levels.low == -self.levels.high, "its weights must be symmetric")
         digits = digits_per_byte(self.levels)
         check_array("weight", self.data, np.uint8, (-(-self.size // digits),))
-        check(int(self.data.max()) < byte_base(self.levels), "its weights hold a byte that stands for no codes")
+        check(int(self.data.max()) < byte_base(self.levels), "its weights hold a byte that encodes no quantized values")
 
     @classmethod
     def pack(cls, values: np.ndarray, levels: Levels | None) -> "Weights":
-        """Store codes on `levels`, or floats if that is None."""
+        """Store quantized values on `levels`, or floats if that is None."""
         if levels is None:
             return cls(values.shape, None, values.astype(np.float32).ravel())
         digits = digits_per_byte(levels)
@@ -70,7 +77,7 @@ class Weights:
         return cls(values.shape, levels, data)
 
     def unpack(self) -> np.ndarray:
-        """Return the codes as int8, or the floats."""
+        """Return the quantized values as int8, or the floats."""
         if self.levels is None:
             return self.data.reshape(self.shape)
         return digit_table(self.levels).take(self.data, axis=0).ravel()[: self.size].reshape(self.shape)

@@ -28,15 +28,16 @@ class Window:
     def positions(self, x: TensorType) -> tuple[int, int]:
         """Return the height and width of the output."""
         check(len(x.shape) in (3, 4), f"it takes a sequence or an image, not the shape {x.shape[1:]}")
-        height, width = (
-            (side + sum(self.padding[axis::2]) - self.dilation[axis] * (self.size[axis] - 1) - 1) // self.stride[axis]
-            + 1
-            for axis, side in enumerate(x.map[1:])
-        )
+        height, width = (self._count(axis, side) for axis, side in enumerate(x.map[1:]))
         check(height > 0 and width > 0, f"its window is larger than its input of shape {x.shape[1:]}")
         padded = (x.map[1] + sum(self.padding[0::2])) * (x.map[2] + sum(self.padding[1::2])) * x.map[0]
         check(padded <= 2 * MAX_ELEMENTS, f"its padded input is past the limit of {2 * MAX_ELEMENTS:,} elements")
         return height, width
+
+    def _count(self, axis: int, side: int) -> int:
+        padded = side + sum(self.padding[axis::2])
+        span = self.dilation[axis] * (self.size[axis] - 1) + 1
+        return (padded - span) // self.stride[axis] + 1
 
     def output_shape(self, x: TensorType, channels: int) -> tuple[int, ...]:
         """Return the output's shape, which has as many axes as the input's."""

@@ -1,4 +1,4 @@
-"""The kinds of file that commands write. Each is told by its contents: a name says nothing of whose a file is."""
+"""The kinds of file that commands write. Each is recognised by its contents, as a name does not tell who wrote it."""
 
 import re
 import tomllib
@@ -14,7 +14,7 @@ _MAX_TOML_BYTES = 2**20
 
 @dataclass(frozen=True)
 class Kind:
-    """What messages call a kind, whether a file is of it, and the refusal of a name that it cannot be written to."""
+    """A kind's name in messages, a test of whether a file is of that kind, and a check of an output's name."""
 
     name: str
     holds: Callable[[Path], bool]
@@ -26,7 +26,7 @@ def _container(kind: str) -> Kind:
 
 
 def _table(name: str, columns: str) -> Kind:
-    """A table has no room for a mark, so it is told by its columns. With one of the user's added, it is theirs."""
+    """A table has no metadata, so it is recognised by its columns. If a user has added one, it is not replaced."""
     return Kind(name, lambda path: bool(re.fullmatch(columns, "\t".join(tables.header(path)))), tables.ending)
 
 

@@ -44,5 +44,6 @@ def is_ours(path: Path) -> bool:
         is_plain = b"pHYs" + round(_UNMARKED_DPI / 0.0254).to_bytes(4) in data
     else:
         pages = [[float(side) / 72 for side in sides if side] for sides in re.findall(_POINTS, data)]
-        (width, height), is_plain = pages[0] if pages else (0, 0), len(pages) == 1
+        width, height = pages[0] if pages else (0, 0)
+        is_plain = len(pages) == 1
     return is_plain and any(abs(width - across) + abs(height - down) < 0.02 for across, down in _UNMARKED_SIZES)

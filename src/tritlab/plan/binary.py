@@ -40,10 +40,14 @@ def _writers(kind: Any) -> list[tuple[str, str]]:
     hints = get_type_hints(kind, include_extras=True)
 
     def way(hint: Any) -> str:
-        if hint == Count or get_origin(hint) is list:
-            return "count" if hint == Count else "list"
+        if hint == Count:
+            return "count"
+        if get_origin(hint) is list:
+            return "list"
         member = _member(hint)
-        return "pointer" if member is ctypes.c_void_p else "struct" if hasattr(member, "_fields_") else "number"
+        if member is ctypes.c_void_p:
+            return "pointer"
+        return "struct" if hasattr(member, "_fields_") else "number"
 
     return [(each.name, way(hints[each.name])) for each in fields(kind) if each.metadata.get("in_c", True)]
 

@@ -8,7 +8,7 @@ import numpy as np
 from tritlab.ir import compounds, ops
 from tritlab.ir.sides import vary
 from tritlab.ir.types import Levels
-from tritlab.ir.weights import Weights, digit_table, digits_per_byte
+from tritlab.ir.weights import Weights, digit_table, digits_per_byte, largest_reachable_sum
 from tritlab.ir.window import Window
 from tritlab.plan import steps
 from tritlab.plan.steps import Bits, Buffer, CopyAxis, Geometry, Grid, Map, Step
@@ -50,16 +50,13 @@ def layer(op: ops.Layer, source: Buffer, result: Buffer, x: Map, y: Map, window:
 
 
 def _largest_sum(weights: Weights, inputs: Levels) -> int:
-    """Return a bound on the sums. It is tight where that may let a kernel hold them in 8 or 16 bits, and is quick."""
+    """Return a bound on the sums. It is tightened where that is cheap and may let a kernel use 8 or 16 bits."""
     bound = weights.largest_sum(inputs)
     if weights.size > _MAX_INSPECTED or not any(limit <= bound < 4 * limit for limit in (2**7 - 1, 2**15 - 1)):
         return bound
     if inputs.low == -inputs.high and weights.fan_in >= _LONG_FILTER:
         return min(bound, weights.norm_bound * inputs.peak)
-    filters = weights.unpack().reshape(weights.shape[0], -1)
-    ups, downs = (np.maximum(signed, 0).sum(axis=1, dtype=np.int64) for signed in (filters, -filters))
-    low, high = min(inputs.low, 0), max(inputs.high, 0)  # padding is 0
-    return int(max((ups * high - downs * low).max(), (downs * high - ups * low).max()))
+    return largest_reachable_sum(weights.unpack().reshape(weights.shape[0], -1), inputs)
 
 
 def pool_body(op: ops.MaxPool, x: View, y: View, flip: np.ndarray | None = None) -> steps.PoolStep:
@@ -76,7 +73,7 @@ def pool(op: ops.MaxPool, x: View, y: View, target: Target) -> Step:
     return Step(pool_body(op, x, y, flip), pixels, cost=cost)
 
 
-def average(op: ops.AveragePool | ops.Mean, x: View, y: View, _target: Target) -> Step:
+def average(op: ops.AveragePool | ops.Mean, x: View, y: View) -> Step:
     body = steps.AverageStep(x.buffer, y.buffer, map_of(x), map_of(y), None, None)
     if isinstance(op, ops.AveragePool):
         body.bounds, body.divisors = np.concatenate([op.rows, op.columns]), np.ascontiguousarray(op.divisors)
@@ -105,7 +102,8 @@ def table(op: ops.TableRows | ops.TableProduct, x: View, y: View) -> Step:
     body = steps.TableStep(x.buffer, y.buffer, looks_up, tokens, *own.shape, own.bits, own.block, own.zero, *arrays)
     if looks_up:
         return Step(body, tokens, cost=2.0 * y.buffer.size)
-    scratch, macs = int(tokens) * (4 + blocks * (4 + 2 * own.block)), tokens * own.size
+    scratch = int(tokens) * (4 + blocks * (4 + 2 * own.block))
+    macs = tokens * own.size
     return Step(body, strips, scratch, cost=0.02 * macs, macs=macs)
 
 
@@ -115,9 +113,8 @@ def standardize(op: compounds.Standardize, x: View, y: View) -> Step:
 
 
 def tokens(x: View, codes: View, peaks: View) -> Step:
-    return Step(
-        steps.TokensStep(x.buffer, codes.buffer, peaks.buffer, x.shape[-1]), peaks.buffer.size, cost=0.2 * x.buffer.size
-    )
+    body = steps.TokensStep(x.buffer, codes.buffer, peaks.buffer, x.shape[-1])
+    return Step(body, peaks.buffer.size, cost=0.2 * x.buffer.size)
 
 
 def _operand(x: View) -> steps.Operand:
@@ -133,8 +130,10 @@ def matmul(a: View, b: View, y: View) -> Step:
 
 
 def attention(op: compounds.Attention, inputs: list[View], y: View, target: Target) -> Step:
-    q, k, v, mask = [*inputs, inputs[0]][:4]
-    (rows, heads, queries, value_width), (_, key_heads, keys, width) = y.shape, k.shape
+    q, k, v, *masks = inputs
+    mask = masks[0] if masks else q  # which is not read unless the step is `masked`
+    rows, heads, queries, value_width = y.shape
+    _, key_heads, keys, width = k.shape
     body = steps.AttentionStep(
         *(_operand(q), _operand(k), _operand(v), _operand(mask)),
         result=y.buffer,
@@ -145,13 +144,14 @@ def attention(op: compounds.Attention, inputs: list[View], y: View, target: Targ
         sharing=heads // key_heads,
         width=width,
         value_width=value_width,
-        masked=len(inputs) == 4,
+        masked=bool(masks),
         causal=op.causal,
         key_peak=float(op.key_peak(width)),
         scale=op.score_scale(width),
     )
     scores = rows * heads * queries * keys
-    macs, scratch = scores * (width + value_width), attention_scratch(int(keys), width, value_width, target)
+    macs = scores * (width + value_width)
+    scratch = attention_scratch(int(keys), width, value_width, target)
     return Step(body, rows * heads, scratch, cost=0.01 * macs + 0.5 * scores, macs=macs)
 
 
@@ -164,19 +164,18 @@ def attention_scratch(keys: int, width: int, value_width: int, target: Target, i
 
 
 def copy(x: View, y: View, picking: ops.Select | None = None) -> Step:
-    """Return the step that fills the view y from x, which has its shape but along the axis that `picking` works on."""
+    """Return the step that fills the view y from x. Their shapes differ only along the axis of `picking`."""
     axes, indexed = [CopyAxis(1, x.batch_stride, y.batch_stride)], -1
     for axis in y.order:
         side, source, result = y.shape[axis], x.strides[axis], y.strides[axis]
-        can_merge = len(axes) - 1 not in (0, indexed) and (axes[-1].from_, axes[-1].to) == (
-            side * source,
-            side * result,
-        )
+        outer = axes[-1]
+        continues_outer = outer.from_ == side * source and outer.to == side * result
+        can_merge = continues_outer and len(axes) - 1 not in (0, indexed)
         if picking and axis == picking.axis:
             indexed = len(axes)
             axes.append(CopyAxis(side, source, result))
         elif side > 1 and can_merge:
-            axes[-1] = CopyAxis(axes[-1].side * side, source, result)
+            axes[-1] = CopyAxis(outer.side * side, source, result)
         elif side > 1:
             axes.append(CopyAxis(side, source, result))
     if len(axes) == 1:

@@ -7,7 +7,7 @@ from tritlab.plan.bodies import attention_scratch
 from tritlab.plan.steps import PAGE_TOKENS, AttentionStep, Caching, LayerStep, Step
 from tritlab.plan.target import HOST
 
-_USUAL_PAST = 256  # tokens, by which threads are given work
+_USUAL_PAST = 256  # cached tokens that are assumed when a step's work is shared among threads
 _KEY_COST = 0.03  # nanoseconds for a number that comes from the cache
 
 
@@ -20,8 +20,10 @@ def with_cache(steps: list[Step], context: int) -> tuple[list[Step], int]:
             body.decodes = True
         if isinstance(body, AttentionStep):
             shared, widths = body.heads // body.sharing, (body.width, body.value_width)
-            body.place, body.head_bytes = page_bytes, PAGE_TOKENS * (8 + sum(-(-side // 32) * 64 for side in widths))
-            body.caching, page_bytes = Caching.READS_CACHE, page_bytes + shared * body.head_bytes
+            body.caching = Caching.READS_CACHE
+            body.place = page_bytes
+            body.head_bytes = PAGE_TOKENS * (8 + sum(-(-side // 32) * 64 for side in widths))
+            page_bytes += shared * body.head_bytes
             step.scratch = attention_scratch(context + int(body.keys), *widths, HOST, is_cached=True)
             step.cost += _KEY_COST * _USUAL_PAST * body.queries * body.heads * sum(widths)
             writing = replace(body, caching=Caching.WRITES_CACHE, heads=shared, sharing=1)

@@ -20,7 +20,7 @@ _REPEATED = 1536  # short rows are taken together up to this many elements
 class Fusion:
     """Expressions over `size` elements. Each source has its own walk, so their shapes need not be alike.
 
-    Every operation that joins gets a buffer, but only those that another step reads are stored.
+    Every fused operation gets a buffer, but only those that another step reads are stored.
     """
 
     def __init__(self, size: int) -> None:
@@ -31,7 +31,7 @@ class Fusion:
         self._instructions = 0
 
     def can_take(self, expression: Expression, operands: Sequence[View], order: Order) -> bool:
-        """Tell whether an expression can join. What it reads of this step, it must meet in this step's order."""
+        """Tell whether an expression can be fused. It must read this step's results in the order they are made."""
         inside = [view for view in operands if view.buffer in self.results]
         return (
             all(view.is_dense(order) and not view.buffer.levels.spacing for view in inside)
@@ -51,8 +51,12 @@ class Fusion:
         kept = {
             b: place for b, place in self.results.items() if is_read(b) or b.port != NO_PORT or b.type == Type.INT32
         }
-        row, piece = self._pieces() if target.for_speed else (self.size, self.size)
-        placed = [_placed(source, row, piece) for source in self._sources] if target.for_speed else self._sources
+        if target.for_speed:
+            row, piece = self._pieces()
+            placed = [_placed(source, row, piece) for source in self._sources]
+        else:
+            row = piece = self.size
+            placed = self._sources
         given = tuple((source.buffer.port == SUMS, source.target >= 0) for source in placed)
         stored = tuple((place, buffer.type, buffer.levels.as_levels()) for buffer, place in kept.items())
         found = instructions(Outline(tuple(self._expressions), given, stored, target.for_speed))
@@ -104,7 +108,7 @@ def _walk(batch_stride: int, shape: tuple[int, ...], strides: tuple[int, ...], o
 
 
 def _is_periodic(source: Source) -> bool:
-    """Tell whether a source is all of a constant, over and over."""
+    """Tell whether a source reads a whole constant again and again."""
     buffer, last = source.buffer, source.axes[-1]
     return buffer.constant is not None and len(source.axes) == 2 and (last.side, last.stride) == (buffer.size, 1)
 

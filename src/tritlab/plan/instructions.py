@@ -1,10 +1,10 @@
 """A pointwise step's instructions and registers. They follow from its outline, which repeated blocks have in common."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import count
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,7 +14,10 @@ from tritlab.ir.types import Levels
 from tritlab.plan.links import Chain
 from tritlab.plan.steps import NO_PORT, SUMS, Buffer, Grid, PointwiseStep, Source, Type
 
-_OPCODES = {name: number for number, name in enumerate([*PRIMITIVES, "affine"])}
+T = TypeVar("T")
+
+_ARITIES = {name: primitive.arity for name, primitive in PRIMITIVES.items()} | {"affine": 3}
+_OPCODES = {name: number for number, name in enumerate(_ARITIES)}
 
 
 class Outline(NamedTuple):
@@ -55,7 +58,8 @@ def instructions(outline: Outline) -> Instructions:
     literals = list(dict.fromkeys(term.number for term in ordered if term.kind == "literal"))
 
     # On the host, a source keeps its register, which then need not be loaded again with the same elements.
-    registers = _Registers(len(arguments) + len(literals), ordered, [*roots, *arguments * outline.for_speed])
+    kept = [*roots, *arguments] if outline.for_speed else roots
+    registers = _Registers(len(arguments) + len(literals), ordered, kept)
     slots = {t: len(arguments) + literals.index(t.number) for t in ordered if t.kind == "literal"}
     slots |= {term: slot for slot, term in enumerate(arguments)}
     targets = {term.number: registers.take(term) if outline.sources[term.number][1] else -1 for term in arguments}
@@ -69,14 +73,16 @@ def instructions(outline: Outline) -> Instructions:
     links, needed, overwritable = None, registers.count, set()
     if outline.for_speed:
         results = [Buffer(size=0, type=kind, levels=Grid.of(levels)) for _, kind, levels in outline.results]
-        needed += len(results) * any(buffer.type == Type.INT32 for buffer in results)
+        if any(buffer.type == Type.INT32 for buffer in results):
+            needed += len(results)
         homes = {term: slots[term] - registers.first_slot for term in ordered if term.operands}
         ports = (SUMS if outline.sources[place][0] else NO_PORT for place in targets)
         sources = (Source(Buffer(size=0, port=port), 0, [], t) for port, t in zip(ports, targets.values(), strict=True))
         chain = Chain(
             ordered, dict(zip(arguments, sources, strict=True)), dict(zip(results, roots, strict=True)), homes
         )
-        links, overwritable = chain.encoded(), {x.number for x in arguments if chain.may_overwrite(x, results[0])}
+        links = chain.encoded()
+        overwritable = {x.number for x in arguments if chain.may_overwrite(x, results[0])}
     return Instructions(
         targets,
         np.array(literals, np.uint32).view(np.float32) if literals else None,
@@ -90,13 +96,15 @@ def instructions(outline: Outline) -> Instructions:
 
 
 def _with_affines(roots: list[Term]) -> dict[Term, Term]:
-    """Return each term with every product that only one sum reads made part of that sum's instruction."""
+    """Return a new term for each old one. A sum and a product that only it reads become one "affine" term."""
     ordered = in_order(roots)
     uses = Counter([*roots, *(operand for term in ordered for operand in term.operands)])
     terms: dict[Term, Term] = {}
     for term in ordered:
         terms[term] = Term(term.kind, tuple(terms[operand] for operand in term.operands)) if term.operands else term
-        for product, other in (term.operands, term.operands[::-1]) if term.kind == "add" else ():
+        if term.kind != "add":
+            continue
+        for product, other in term.operands, term.operands[::-1]:
             if product.kind == "multiply" and uses[product] == 1:
                 terms[term] = Term("affine", (*terms[product].operands, terms[other]))
     for root in roots:
@@ -127,13 +135,22 @@ class _Registers:
                 self._held.pop(operand, None)
 
 
+def interpret(step: PointwiseStep, given: Sequence[T], instruction: Callable[..., T]) -> list[T]:
+    """Return a step's results in any domain, given its sources and literals there, and `instruction(name, *x)`."""
+    slots, names = dict(enumerate(given)), list(_OPCODES)
+    code = [] if step.code is None else step.code.tolist()
+    for opcode, register, *operands in code:
+        name = names[opcode]
+        slots[len(given) + register] = instruction(name, *(slots[slot] for slot in operands[: _ARITIES[name]]))
+    return [slots[result.slot] for result in step.results]
+
+
 @np.errstate(all="ignore")
 def evaluate(step: PointwiseStep, sources: Sequence[np.ndarray]) -> list[np.ndarray]:
     """Return what a step's instructions make of the given values of its sources, before its results are stored."""
-    functions = [*(primitive.apply for primitive in PRIMITIVES.values()), lambda a, b, c: a * b + c]
-    arities = [*(primitive.arity for primitive in PRIMITIVES.values()), 3]
-    slots = dict(enumerate([*sources, *(() if step.literals is None else step.literals)]))
-    first_register = len(slots)
-    for opcode, register, *operands in () if step.code is None else step.code.tolist():
-        slots[first_register + register] = functions[opcode](*(slots[slot] for slot in operands[: arities[opcode]]))
-    return [slots[result.slot] for result in step.results]
+
+    def instruction(name: str, *x: np.ndarray) -> np.ndarray:
+        return x[0] * x[1] + x[2] if name == "affine" else PRIMITIVES[name].apply(*x)
+
+    literals = () if step.literals is None else step.literals
+    return interpret(step, [*sources, *literals], instruction)

@@ -13,7 +13,7 @@ def wanted_orders(graph: Graph) -> dict[int, Order]:
     """Return an order for the values whose readers care. Of several readers, the first decides."""
     wanted = {y.value: row_major(len(graph.types[y.value].shape)) for y in graph.outputs}
     for value, node in reversed(list(enumerate(graph.nodes))):
-        rule = _RULES.get(type(node.op))  # without one, an operation has no wish, and may get a copy
+        rule = _RULES.get(type(node.op))  # an operation without a rule has no preference, and may need a copy
         for source in node.inputs:
             if rule and (order := rule(node.op, graph.types[source], graph.types[value], wanted.get(value))):
                 wanted[source] = order
@@ -33,12 +33,14 @@ def _as_rows(_op: ops.Op, x: TensorType, _y: TensorType, _order: Order | None) -
 
 
 def _before_permute(op: ops.Permute, _x: TensorType, _y: TensorType, order: Order | None) -> Order | None:
-    return order and tuple(op.axes[axis] for axis in order)
+    return tuple(op.axes[axis] for axis in order) if order else None
 
 
 def _before_reshape(_op: ops.Op, x: TensorType, y: TensorType, order: Order | None) -> Order | None:
-    strides = order and reshaped_strides(y.shape, dense_strides(y.shape, order), x.shape)
-    return strides and order_of(strides)
+    if not order:
+        return None
+    strides = reshaped_strides(y.shape, dense_strides(y.shape, order), x.shape)
+    return order_of(strides) if strides else None
 
 
 _RULES: dict[type[ops.Op], Callable[[Any, TensorType, TensorType, Order | None], Order | None]] = {

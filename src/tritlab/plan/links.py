@@ -51,7 +51,8 @@ class Chain:
         places: list[Term | Buffer] = [*sources, *results]
         self._slots = {place: slot for slot, place in enumerate(places)}
         self._sums_slot = self._slots[self._sums] if self._sums else 0
-        homes = {**homes, **({self._sums: sources[self._sums].target} if self._sums else {})}
+        if self._sums:
+            homes = {**homes, self._sums: sources[self._sums].target}
         self._slots |= {term: len(places) + register for term, register in homes.items()}
 
         stores: dict[Term, list[_Link]] = {}
@@ -60,7 +61,8 @@ class Chain:
             stores.setdefault(term, []).append(link)
         needed = set(stores)
         for term in reversed(ordered):
-            needed.update(term.operands if term in needed else ())
+            if term in needed:
+                needed.update(term.operands)
 
         self._links: list[_Link] = []
         self._held: Term | None = None
@@ -105,7 +107,7 @@ class Chain:
         return Counter(operand for link in self._links for operand in link.operands if isinstance(operand, Term))
 
     def _join_gelus(self) -> None:
-        """These are most of a transformer's links, and apart they spend half their time on loads and stores."""
+        """Fuse each GELU. They make most of a transformer's links, which spend half their time loading and storing."""
         for start in reversed(range(len(self._links) - len(_GELU) + 1)):
             run = self._links[start : start + len(_GELU)]
             if [link.name for link in run] != [name for name, *_ in _GELU] or run[0].made is None:
@@ -139,8 +141,13 @@ class Chain:
         if link.name == "sum":
             return [4 * LINKS["sum"] + 2, self._sums_slot, 0, 0]
         operands = [*link.operands, 0, 0, 0][:3]
-        numbers = [x if isinstance(x, int) else self._slots[x] if x in self._slots else _bits(x) for x in operands]
-        return [4 * LINKS[link.name] + _is_float(operands[0]) + 2 * _is_float(operands[1]), *numbers]
+        opcode = 4 * LINKS[link.name] + _is_float(operands[0]) + 2 * _is_float(operands[1])
+        return [opcode, *map(self._number, operands)]
+
+    def _number(self, operand: Term | Buffer | int) -> int:
+        if isinstance(operand, int):
+            return operand
+        return self._slots[operand] if operand in self._slots else _bits(operand)
 
 
 def _is_float(operand: Term | Buffer | int) -> bool:
@@ -155,19 +162,20 @@ def _bits(literal: Term | Buffer) -> int:
 def _storing(buffer: Buffer, root: Term) -> tuple[Term, _Link]:
     """Return the term from which a result is stored, and the link that does it. A quantizer's division is part of it.
 
-    To quantize, a value is taken in half steps, held between two floats, and rounded down. Then a number is added to
-    each 16 bits, they are halved, and each byte is masked. Those four follow the link.
+    To quantize, a value is divided by half the scale, clamped to two floats, and rounded down. Then a number is
+    added to each 16 bits, they are halved, and each byte is masked. The bounds, addend and mask follow the link.
     """
     if buffer.type != Type.UINT8:
         return root, _Link("store", (buffer,))
     low, high, spacing = buffer.levels.low, buffer.levels.high, buffer.levels.spacing
     is_counted, scale = high - low <= 2, np.float32(1)
-    # A quotient that underflows has the same floor in half steps, but for -0, which only a threshold at 0 tells apart.
+    # A quotient that underflows has the same floor with half the scale, but for -0, which only a threshold at 0 shows.
     if root.kind == "divide" and 2.0**-100 < _literal_operand(root) < np.inf and (is_counted or spacing == 1):
         root, scale = root.operands[0], _literal_operand(root)
     if is_counted:  # a byte counts each level `spacing` times, and NaN is never reached
         middles = [level + spacing / 2 for level in range(low, high, spacing)] * spacing
-        first, second, *_ = *(_least_reaching(float(scale), middle) for middle in middles), _NAN
+        thresholds = [_least_reaching(float(scale), middle) for middle in middles]
+        first, second = [*thresholds, _NAN][:2]
         return root, _Link("count", (buffer, first, second))
     half, limits = scale / np.float32(2), np.array([2 * low, 2 * high], np.float32)
     with np.errstate(over="ignore"):
@@ -175,14 +183,17 @@ def _storing(buffer: Buffer, root: Term) -> tuple[Term, _Link]:
             root, limits[1] = root.operands[0], min(limits[1], _literal_operand(root) / half)
         if root.kind == "max" and _literal_operand(root) / half <= limits[0]:
             root = root.operands[0]
-    numbers = *limits.view(np.uint32).tolist(), (spacing - 2 * low) % 2**16 * 0x10001, -spacing % 2**8 * 0x1010101
+    addend = (spacing - 2 * low) % 2**16 * 0x10001
+    mask = -spacing % 2**8 * 0x1010101
+    numbers = *limits.view(np.uint32).tolist(), addend, mask
     return root, _Link("quantize", (buffer, int(half.view(np.uint32))), following=numbers)
 
 
 def _literal_operand(term: Term) -> np.float32:
     """Return the second operand if it alone is a literal, and else NaN."""
     first, second = term.operands
-    return np.uint32(second.number if second.kind == "literal" != first.kind else _NAN).view(np.float32)
+    is_alone = second.kind == "literal" and first.kind != "literal"
+    return np.uint32(second.number if is_alone else _NAN).view(np.float32)
 
 
 @lru_cache(maxsize=1024)

@@ -12,10 +12,8 @@ import numpy as np
 
 from tritlab.ir.limits import MAX_ARENA_BYTES
 from tritlab.ir.types import check
-from tritlab.plan.steps import Buffer, Geometry, LayerStep, Map, Offset, PointwiseStep, Step
+from tritlab.plan.steps import Buffer, Geometry, LayerStep, Lead, Map, Offset, PointwiseStep, Step
 from tritlab.plan.target import Target
-
-Lead = tuple[Buffer, Buffer, int]  # as in `Step.leads`
 
 _STARTS = 4  # of the fullest steps, from each of which a placement is tried
 
@@ -60,6 +58,7 @@ def place(steps: Sequence[Step], target: Target) -> Placement:
         alive = [np.flatnonzero((lives.first <= step) & (step <= lives.last)) for step in range(len(steps))]
         fullest = sorted(range(len(steps)), key=lambda step: -lives.sizes[alive[step]].sum())[:_STARTS]
         born = [int((lives.first <= step).sum()) for step in fullest]
+        # From a full step, go back to the first buffer and then on to the last.
         orders = [by_size, *([*reversed(range(count)), *range(count, len(by_size))] for count in born)]
         attempts = (lives.greedy(order, upwards) for order in orders for upwards in (False, True))
         scratches = [aligned(step.scratch, target) for step in steps]
@@ -77,6 +76,11 @@ def _spent(step: Step) -> list[Buffer]:
     if isinstance(body, LayerStep) and body.epilogue:
         return [buffer for buffer in body.epilogue.spent if buffer is not body.source]
     return body.spent if isinstance(body, PointwiseStep) else []
+
+
+def _saving(overlap: Lead) -> int:
+    result, source, lead = overlap
+    return min(result.bytes, source.bytes) - lead
 
 
 class _Lives:
@@ -108,18 +112,14 @@ class _Lives:
         self._over = np.full(len(first), -1)
         self._leads = self.sizes.copy()
         for index, step in enumerate(steps):
-            # Of several ways, those that save most. A buffer takes part in one.
+            # The overlaps that save most are taken first, and a buffer takes part in one at most.
             paired = set[Buffer]()
-            for result, source, lead in sorted(
-                step.leads, key=lambda each: each[2] - min(each[0].bytes, each[1].bytes)
-            ):
+            for result, source, lead in sorted(step.leads, key=_saving, reverse=True):
                 if result.in_arena and last.get(source) == index and not paired & {result, source}:
                     paired |= {result, source}
                     at = numbers[result]
-                    self._over[at], self._leads[at] = (
-                        numbers[source],
-                        min(self.sizes[at], aligned(max(0, lead), target)),
-                    )
+                    self._over[at] = numbers[source]
+                    self._leads[at] = min(self.sizes[at], aligned(max(0, lead), target))
 
     def greedy(self, order: Iterable[int], upwards: bool) -> np.ndarray:
         """Return offsets, each chosen in turn to widen the arena least: the lowest such, or the highest."""
@@ -137,7 +137,8 @@ class _Lives:
             widths = np.maximum(high, free + size) - np.minimum(low, free)
             best = free[widths == widths.min()]
             at = int(best.max() if upwards else best.min())
-            offsets[own], is_placed[own], low, high = at, True, min(low, at), max(high, at + size)
+            offsets[own], is_placed[own] = at, True
+            low, high = min(low, at), max(high, at + size)
         return offsets - low
 
 
@@ -156,7 +157,8 @@ def _with_scratch(
         gaps.append(widest)
         ends.append(end)
         used.append(total)
-    size = max(end + scratch * (scratch > gap[0]) for scratch, gap, end in zip(scratches, gaps, ends, strict=True))
+    needs = zip(scratches, gaps, ends, strict=True)
+    size = max(end if scratch <= room else end + scratch for scratch, (room, _), end in needs)
     best = [max(gap, (size - end, end)) for gap, end in zip(gaps, ends, strict=True)]
     # Kernels read whole words, and so a little past the last buffer.
     return Placement(size + target.alignment, [at for _, at in best], used)

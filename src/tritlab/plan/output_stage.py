@@ -41,7 +41,7 @@ class _Path(NamedTuple):
 
 
 def _pointwise_paths(graph: Graph, ends: list[int]) -> list[_Path]:
-    """Return the paths to those of `ends` that only pointwise operations part from an integer layer."""
+    """Return the paths from an integer layer to one of `ends` that have only pointwise operations in between."""
     readers, found = paths.reader_counts(graph), []
     for end in ends:
         values = paths.path_from_layer(graph, end, readers)
@@ -111,9 +111,8 @@ def _may_give_negative_zero(links: dict[int, Link]) -> bool:
         return bool(((x == 0) & np.signbit(x)).any())
 
     def primitive(name: str, *operands: bool) -> bool:
-        return {"add": all(operands), "subtract": operands[0], "max": any(operands), "min": any(operands)}.get(
-            name, True
-        )
+        known = {"add": all(operands), "subtract": operands[0], "max": any(operands), "min": any(operands)}
+        return known.get(name, True)
 
     may = False
     for link in links.values():
@@ -144,7 +143,8 @@ def valleys(graph: Graph) -> dict[int, Valley]:
         for level in range(quantizer.levels.count - 1):
             under = values <= quantizer.levels.low + level * quantizer.levels.spacing
             begins, count = under.argmax(axis=0), under.sum(axis=0)
-            if (count * (begins + count + under[::-1].argmax(axis=0) - len(under))).any():
+            ends = len(under) - under[::-1].argmax(axis=0)
+            if ((count > 0) & (begins + count != ends)).any():
                 break
             falls[:, level] += begins
             rises[:, level] += begins + count

@@ -27,7 +27,9 @@ _POINTWISE_COST = 0.07  # nanoseconds for an addition, a load or a store
 
 def host_plan(graph: Graph, context: int = 0) -> Plan:
     """Return a graph's steps for the host, with their buffers placed. With a `context`, they are a decoder's."""
-    steps, page_bytes = with_cache(schedule(graph, HOST), context) if context else (schedule(graph, HOST), 0)
+    steps, page_bytes = schedule(graph, HOST), 0
+    if context:
+        steps, page_bytes = with_cache(steps, context)
     output_bytes = sum(graph.types[y.value].size * np.dtype(y.dtype).itemsize for y in graph.outputs)
     _share_packings(steps)
     arena_bytes = Offset(memory.place(steps, HOST).size)
@@ -49,7 +51,8 @@ def _share_packings(steps: list[Step]) -> None:
 def schedule(graph: Graph, target: Target) -> list[Step]:
     """Return the steps from the caller's inputs to the caller's outputs. The arena's buffers have no offsets yet."""
     graph = compounds.expanded(graph, [compounds.Magnitude])
-    return _Scheduler(with_sums_pooled(graph) if target.for_speed else with_shortcuts_as_sums(graph), target).steps()
+    graph = with_sums_pooled(graph) if target.for_speed else with_shortcuts_as_sums(graph)
+    return _Scheduler(graph, target).steps()
 
 
 @dataclass
@@ -67,7 +70,7 @@ class _Scheduler:
         self._wanted = wanted_orders(graph)
         self._pools = pools_of_sums(graph) if target.for_speed else {}
         self._valleys = valleys(graph) if target.for_speed else {}
-        # What a layer does itself has the layer's view.
+        # A value that a layer's own step computes shares that layer's view.
         taken = {pool.value for pool in self._pools.values()}
         taken.update(value for valley in self._valleys.values() for value in valley.path[1:])
         self._drafts: list[_Draft] = []
@@ -192,18 +195,17 @@ class _Scheduler:
         writer = self._drafts[place].step
         if not self._target.for_speed and writer and isinstance(writer.body, LayerStep) and latest.shape == shape:
             place = len(self._drafts) - 1  # so that the chains of two layers meet in one step
-        fusion = self._drafts[place].fusion if self._target.for_speed or place == len(self._drafts) - 1 else None
-        fusion = fusion if fusion and fusion.size == self._graph.types[value].size else None
-        if fusion and fusion.can_take(expression, joining := operands(latest.order), latest.order):
-            result = self._new(value, latest.order)
-            fusion.add(expression, joining, latest.order, result.buffer)
-            self._writers[result.buffer] = place
-            return result
+        fusion = self._drafts[place].fusion
+        is_open = self._target.for_speed or place == len(self._drafts) - 1
+        if fusion and is_open and fusion.size == self._graph.types[value].size:
+            sources = operands(latest.order)
+            if fusion.can_take(expression, sources, latest.order):
+                result = self._new(value, latest.order)
+                fusion.add(expression, sources, latest.order, result.buffer)
+                self._writers[result.buffer] = place
+                return result
         # Runs in memory are read far faster than strides, so the order follows a source that has some.
-        whole = (view for view in views.values() if view.shape == shape)
-        runs = next(
-            (view.order for view in whole if view.nest(view.order)[-1:] and view.nest(view.order)[-1][1] == 1), None
-        )
+        runs = next((view.order for view in views.values() if view.shape == shape and _has_runs(view)), None)
         result = self._new(value, runs or self._wanted.get(value, row_major(len(shape))))
         self._start_fusion(node.name, expression, operands(result.order), result)
         return result
@@ -255,7 +257,10 @@ class _Scheduler:
     def pooling(self, value: int, node: Node, op: Any) -> View:
         order = channels_last(len(self._graph.types[value].shape))
         x, y = self._dense(node.inputs[0], order), self._new(value, order)
-        self._emit((bodies.pool if isinstance(op, ops.MaxPool) else bodies.average)(op, x, y, self._target))
+        if isinstance(op, ops.MaxPool):
+            self._emit(bodies.pool(op, x, y, self._target))
+        else:
+            self._emit(bodies.average(op, x, y))
         return y
 
     def reduction(self, value: int, node: Node, op: ops.Reduce) -> View:
@@ -267,22 +272,22 @@ class _Scheduler:
     def embedding(self, value: int, node: Node, op: Any) -> View:
         order = self._view(node.inputs[0]).order
         x, y = self._dense(node.inputs[0], order), self._new(value, (*order, len(order)))
-        self._emit((bodies.embedding if isinstance(op, ops.Embedding) else bodies.table)(op, x, y))
+        self._emit(bodies.embedding(op, x, y) if isinstance(op, ops.Embedding) else bodies.table(op, x, y))
         return y
 
     def by_token(self, value: int, node: Node, op: Any) -> View:
         x, order = self._in_tokens(node.inputs[0])
         y = self._new(value, order)
-        self._emit((bodies.standardize if isinstance(op, compounds.Standardize) else bodies.table)(op, x, y))
+        self._emit(bodies.standardize(op, x, y) if isinstance(op, compounds.Standardize) else bodies.table(op, x, y))
         return y
 
     def _quantized_tokens(self, source: int, levels: Levels) -> View:
         """Return the quantized values. The same step finds the peaks."""
-        (x, order), tensor = self._in_tokens(source), self._graph.types[source]
-        codes, peaks = (
-            View.dense(Buffer.of(each), each.shape, order)
-            for each in (replace(tensor, element=levels), tensor.with_side(len(order) - 1, 1))
-        )
+        x, order = self._in_tokens(source)
+        tensor = self._graph.types[source]
+        by_token = tensor.with_side(len(order) - 1, 1)
+        codes = View.dense(Buffer.of(replace(tensor, element=levels)), tensor.shape, order)
+        peaks = View.dense(Buffer.of(by_token), by_token.shape, order)
         self._emit(bodies.tokens(x, codes, peaks))
         self._peaks[source] = peaks
         return codes
@@ -328,7 +333,8 @@ class _Scheduler:
 
     def concat(self, value: int, node: Node, op: ops.Concat) -> View:
         views = {x: self._view(x) for x in node.inputs if not self._graph.types[x].constant}
-        y, start = self._new(value, self._wanted.get(value, next(iter(views.values())).order)), 0
+        first = next(iter(views.values()))
+        y, start = self._new(value, self._wanted.get(value, first.order)), 0
         for x in node.inputs:
             part = y.sliced(op.axis, start, self._graph.types[x].shape[op.axis])
             source = views.get(x) or self._constant(x, y.order, as_floats=False).broadcast(part.shape)
@@ -337,7 +343,7 @@ class _Scheduler:
         return y
 
     def _deliver(self, view: View, port: Buffer, results: list[View]) -> None:
-        """Write an output where the caller wants it: by the step that computes it, if that can be."""
+        """Write an output where the caller wants it: by the step that computes it, where possible."""
         result = View.dense(port, view.shape, row_major(len(view.shape)))
         fusion, is_laid_out = self._drafts[self._writers[view.buffer]].fusion, view.is_dense(result.order)
         is_shared = sum(other.buffer is view.buffer for other in results) > 1
@@ -350,6 +356,12 @@ class _Scheduler:
             view.buffer.port = port.port
         else:
             self._emit(bodies.copy(view, result))
+
+
+def _has_runs(view: View) -> bool:
+    """Tell whether the entries along a view's fastest axis are neighbours in memory."""
+    nest = view.nest(view.order)
+    return bool(nest) and nest[-1][1] == 1
 
 
 def _with_expression(step: Step, body: PointwiseStep) -> Step:

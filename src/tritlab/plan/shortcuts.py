@@ -35,7 +35,8 @@ def with_shortcuts_as_sums(graph: Graph) -> Graph:
             continue
         needed, asked = set[int](), list(node.inputs)
         while asked:
-            if (x := asked.pop()) in waiting and x not in fresh and x not in needed:
+            x = asked.pop()
+            if x in waiting and x not in fresh and x not in needed:
                 needed.add(x)
                 asked += graph.nodes[x].inputs
         for x in (*sorted(needed, key=lambda x: (x in chains, x)), value):
@@ -71,14 +72,15 @@ def _postponed(graph: Graph) -> tuple[set[int], set[int]]:
         if isinstance(node.op, ops.Layer) and graph.types[source].levels:
             origins[value] = value, 0.0
         elif isinstance(node.op, ops.Pointwise) and source in origins:
-            layer, cost = origins[source][0], origins[source][1] + node.op.expression.cost
+            layer, cost = origins[source]
+            cost += node.op.expression.cost
             if cost <= _MAX_COST:
                 origins[value] = layer, cost
     most = _MAX_SHARE * sum(map(graph.macs, range(len(graph.nodes))))
-    forked = {layer for value, (layer, _) in origins.items() if len(readers[value]) > 1}
+    branching = {layer for value, (layer, _) in origins.items() if len(readers[value]) > 1}
     repeated = {
         layer
-        for layer in forked
+        for layer in branching
         if graph.macs(layer) <= most
         and graph.types[layer].size >= _LEAST_GAIN * graph.types[graph.nodes[layer].inputs[0]].size
     }

@@ -426,6 +426,10 @@ class AttentionStep(Body):
         return [self.result]
 
 
+#: A result that may lie over a source, that source, and by how many bytes the result must then begin earlier.
+Lead = tuple[Buffer, Buffer, int]
+
+
 @dataclass(eq=False)
 class Step(Struct):
     kind: Kind = field(init=False)
@@ -435,8 +439,7 @@ class Step(Struct):
     cost: float = 0.0
     name: str = python_only(default="")  # of the module that it begins with
     macs: int = python_only(default=0)
-    #: Results that may lie over a source, each with that source and by how many bytes it must then begin earlier.
-    leads: list[tuple[Buffer, Buffer, int]] = python_only(default_factory=list)
+    leads: list[Lead] = python_only(default_factory=list)
 
     c_name = "tl_step"
 

@@ -11,7 +11,7 @@ class Target:
 
     alignment: int  # of the arena's buffers
     slack: int  # bytes after each buffer that kernels may read
-    #: Whether an expression joins any earlier step that it can, a layer too. Otherwise it joins only the expression
+    #: Whether an expression is fused into any earlier step, a layer too. Otherwise it is fused only into the expression
     #: just before it, a result may lie over a source, and scratch memory lies in the arena.
     for_speed: bool
 

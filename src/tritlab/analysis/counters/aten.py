@@ -69,9 +69,9 @@ def _products(left: Tensor, right: Tensor, macs: int, fan_in: int, additions: in
 
 
 def _matrix_product(biased: bool, arguments: Sequence[Any], y: Tensor) -> Cost:
-    left, right = arguments[biased : biased + 2]
+    left, right = arguments[1:3] if biased else arguments[:2]
     fan_in = left.shape[-1] * (len(left) if left.dim() > max(y.dim(), 2) else 1)  # addbmm sums over the batch too
-    return _products(left, right, y.numel() * fan_in, fan_in, y.numel() * biased)
+    return _products(left, right, y.numel() * fan_in, fan_in, y.numel() if biased else 0)
 
 
 def _convolution(arguments: Sequence[Any], y: Tensor) -> Cost:
@@ -121,7 +121,7 @@ def _reduction(compares: bool, passes: int, last: int, arguments: Sequence[Any],
     size = arguments[0].numel()
     work = max(passes * size - y.numel(), 0) + last * y.numel()
     steps = -(-passes // 2) * reduction_steps(size // max(y.numel(), 1)) + passes // 2 + last
-    return Cost(comparisons=work * compares, other_operations=work * (not compares), steps=steps)
+    return Cost(comparisons=work, steps=steps) if compares else Cost(other_operations=work, steps=steps)
 
 
 def _standardised(size: int, terms: int) -> Cost:

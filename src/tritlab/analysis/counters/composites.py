@@ -48,7 +48,8 @@ def _members(models: Iterable[Any], inputs: Iterable[Any]) -> Count:
 def _voted(model: Any, members: Count, voters: int, family: Family) -> Count:
     outputs = len(model.classes_) if is_classifier(model) else 1
     votes = piece("votes", outputs, outputs, other_operations=2 * voters * outputs, steps=1 + reduction_steps(voters))
-    return _joined([members, Count.in_turn([votes, *[choice(outputs)] * is_classifier(model)], family)], family)
+    after = [votes, choice(outputs)] if is_classifier(model) else [votes]
+    return _joined([members, Count.in_turn(after, family)], family)
 
 
 def _transformed(step: Any, x: Any) -> Any:
@@ -143,9 +144,8 @@ def _bagging(model: Any, x: Any) -> Count:
     multioutput.MultiOutputRegressor,
 )
 def _one_each(model: Any, x: Any) -> Count:
-    members, family = (
-        _members(model.estimators_, [x] * len(model.estimators_)),
-        count_of(model.estimators_[0], x).family,
-    )
+    members = _members(model.estimators_, [x] * len(model.estimators_))
+    family = count_of(model.estimators_[0], x).family
     chooses = isinstance(model, multiclass.OneVsRestClassifier | multiclass.OneVsOneClassifier)
-    return _joined([members, Count.in_turn([choice(len(model.estimators_))] * chooses, family)], family)
+    after = [choice(len(model.estimators_))] if chooses else []
+    return _joined([members, Count.in_turn(after, family)], family)

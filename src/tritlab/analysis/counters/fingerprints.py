@@ -55,9 +55,10 @@ def _fingerprints(model: FingerprintClassifier, x: Any) -> Count:
 def _level(level: LevelModel, cloud: Cloud | None) -> Cost:
     """Each row is standardised, and for each class centred, whitened, squared and turned into a score."""
     classes, columns = level.means.shape
-    stored, rows = sum(array.size for array in level.arrays().values()), len(cloud.rows) if cloud else 0
+    stored = sum(array.size for array in level.arrays().values())
     if cloud is None:
         return piece("", 0, 0, parameters=stored)
+    rows = len(cloud.rows)
     macs = rows * classes * (columns**2 + columns)
     others = rows * (2 * columns + classes * (columns + 8))
     steps = 3 + 2 * dot_steps(columns) + 4 + dot_steps(rows)
@@ -74,5 +75,5 @@ def _level(level: LevelModel, cloud: Cloud | None) -> Cost:
             others += (rows + 6) * columns
     has_gaps = np.isnan(cloud.values[cloud.rows][:, level.scaler.columns]).any()
     work = {"macs": macs, "other_operations": others, "steps": steps, "comparisons": 2 * rows * columns}
-    missing = ("the linear systems for its empty cells",) * bool(has_gaps)
+    missing = ("the linear systems for its empty cells",) if has_gaps else ()
     return piece("", rows * columns, classes * len(level.PRIOR), parameters=stored, uncounted=missing, **work)

@@ -1,4 +1,4 @@
-"""Counting a torch module, float or quantised, on a copy."""
+"""Counting a torch module, float or quantized, on a copy."""
 
 import math
 import re
@@ -59,8 +59,8 @@ class ModuleSubject(Subject):
                     raise
                 failure = error
                 continue
-            kind = "quantised torch module" if count.family is families.QUANTISED_NETWORK else "torch module"
-            notes = [f"it fails on a batch of one, so its latency is that of {batch} inputs"] * (batch > 1)
+            kind = "quantized torch module" if count.family is families.QUANTISED_NETWORK else "torch module"
+            notes = [f"it fails on a batch of one, so its latency is that of {batch} inputs"] if batch > 1 else []
             return cls(model, kind, count, _first(inputs, batch, size), notes)
         shapes = ", ".join(str(tuple(tensor.shape)) for tensor in tensors_in(inputs))
         raise InputError(f"the model does not run on an example of shape {shapes}: {failure}") from failure
@@ -125,7 +125,8 @@ def _inputs(example: Any, model: nn.Module) -> Any:
         return tensor.to(next(model.parameters(), tensor).dtype) if tensor.is_floating_point() else tensor
 
     inputs = _mapped(example, own)
-    if not any(tensor.dim() and len(tensor) for tensor in list(tensors_in(inputs))[:1]):
+    first = next(tensors_in(inputs), None)
+    if first is None or not first.dim() or not len(first):
         raise InputError("the example's first tensor must be a batch of one or more inputs.")
     return inputs
 
@@ -215,7 +216,8 @@ def _quantized(layer: QuantLayer, x: Tensor, weight: Tensor, biased: bool, produ
     if isinstance(product, TransposedConvolution):
         macs = pairs * fan_in * x.numel()
         fan_in = transposed_fan_in(weight, product.stride, product.dilation, product.groups)
-    search, float_bits = bits(inputs) if inputs else 0, 8 * weight.element_size()
+    search = bits(inputs) if inputs else 0
+    float_bits = 8 * weight.element_size()
     return Cost(
         macs=macs,
         comparisons=input_terms * search * x.numel(),
@@ -235,7 +237,7 @@ def _with_weights(layers: list[Cost], names: Mapping[nn.Module, str]) -> list[Co
     for module, name in names.items():
         own = [parameter for parameter in module.parameters(recurse=False) if id(parameter) not in seen]
         own = [parameter for parameter in own if id(parameter) not in projected]
-        # A norm's statistics fold into its gain and shift, and a quantiser's state is of no use after training.
+        # A norm's statistics fold into its gain and shift, and a quantizer's state is of no use after training.
         folds = isinstance(module, Quantizer | QuantLayer) or (isinstance(module, _NormBase) and module.affine)
         buffers = [] if folds else [tensor for tensor in module.buffers(recurse=False) if id(tensor) not in seen]
         latent = [tensor for tensor in _latent_tensors(module) if id(tensor) not in seen]
@@ -256,7 +258,8 @@ def _with_weights(layers: list[Cost], names: Mapping[nn.Module, str]) -> list[Co
         )
         path = name.split(".")
         parents = (".".join(path[:length]) for length in range(len(path), 0, -1))
-        row = rows.get(next((parent for parent in parents if parent in ran), name), Cost(name, type(module).__name__))
+        owner = next((parent for parent in parents if parent in ran), name)
+        row = rows.get(owner, Cost(name, type(module).__name__))
         rows[row.name] = together(row.name, row.kind, [row, cost], row.steps)
     return list(rows.values())
 

@@ -92,7 +92,8 @@ def _neighbours(model: Any, _: Any) -> Iterator[Cost]:
     if metric in ("euclidean", "l2", "sqeuclidean", "cosine"):
         yield distances("distances", inputs, points, **search)
     elif metric in ("manhattan", "l1", "cityblock", "chebyshev", "minkowski"):
-        work = {"other_operations": (3 + (metric == "minkowski")) * inputs * points, "steps": dot_steps(inputs) + 1}
+        per_term = 4 if metric == "minkowski" else 3
+        work = {"other_operations": per_term * inputs * points, "steps": dot_steps(inputs) + 1}
         yield piece("distances", inputs, points, parameters=inputs * points, **work, **search)
     else:
         missing = (f"the metric {getattr(metric, '__name__', metric)}",)
@@ -102,7 +103,7 @@ def _neighbours(model: Any, _: Any) -> Iterator[Cost]:
     sinking = reduction_steps(kept) if getattr(model, "n_neighbors", None) else 0
     steps = reduction_steps(points) * (1 + sinking)
     yield piece("nearest", points, kept, comparisons=points * (1 + sinking), steps=steps, branching=True)
-    unknown = ("the function of weights",) * callable(model.weights)
+    unknown = ("the function of weights",) if callable(model.weights) else ()
     work = {"other_operations": kept * (1 if model.weights == "uniform" else 3), "steps": dot_steps(kept)}
     yield piece("votes", kept, 1, parameters=points, read_bytes=8 * kept, uncounted=unknown, **work)
     if is_classifier(model):
@@ -127,7 +128,8 @@ def _perceptron(model: Any, _: Any) -> Count:
             cost = replace(cost, steps=cost.steps + 1, **{number: getattr(cost, number) + outputs})
         layers.append(cost)
     # The softmax keeps the order of the scores, so a prediction can do without it.
-    layers += [choice(model.n_outputs_)] * is_classifier(model)
+    if is_classifier(model):
+        layers.append(choice(model.n_outputs_))
     is_flat = model.activation == "identity" or len(model.coefs_) == 1
     return Count.in_turn(layers, families.LINEAR if is_flat else families.NETWORK)
 

@@ -16,8 +16,6 @@ from tritlab.ir.weights import Weights
 
 #: The comparisons and other operations of the primitives that are not one other operation, as torch's are counted.
 _PRIMITIVES = dict.fromkeys(["max", "min", "less", "equal", "abs"], (1, 0)) | {"leak": (1, 1), "select": (0, 0)}
-
-
 _PRODUCTS = ops.MatMul, compounds.Attention
 _SOFTMAX = 18  # operations on a score
 
@@ -33,21 +31,20 @@ def count(graph: Graph) -> Count:
         values.append(values[node.inputs[0]] if isinstance(node.op, ops.Reshape) else flow.value(_held(result)))
         if counter is None:
             continue
+        if isinstance(node.op, _PRODUCTS):
+            cost = _product(node.op, operands, result)
+        else:
+            cost = counter(node.op, operands[0] if operands else result, result)
         cost = replace(
-            counter(node.op, operands[0] if operands else result, result)
-            if not isinstance(node.op, _PRODUCTS)
-            else _product(node.op, operands, result),
+            cost,
             name=node.name,
             kind=kinds.get(node.name, type(node.op).__name__),
             input_bytes=sum(map(_held, operands)),
             output_bytes=_held(result),
         )
-        if isinstance(node.op, ops.Weighted):  # a layer that runs again stores nothing more
-            cost = (
-                replace(cost, parameters=0, weight_bytes=0, read_bytes=cost.read_bytes)
-                if node.op.weights in stored
-                else cost
-            )
+        if isinstance(node.op, ops.Weighted):
+            if node.op.weights in stored:  # a layer that runs again stores nothing more
+                cost = replace(cost, parameters=0, weight_bytes=0, read_bytes=cost.read_bytes)
             stored.add(node.op.weights)
         is_pointwise = isinstance(node.op, ops.Pointwise | ops.Quantize)
         flow.add(cost, [values[value] for value in node.inputs], values[-1:], is_pointwise)

@@ -112,7 +112,7 @@ class Trace(TorchDispatchMode):
         memory = _memory(tensor)
         if memory not in self._values:
             size = memory.nbytes() if isinstance(memory, torch.UntypedStorage) else _bytes(tensor)
-            self._values[memory] = self.flow.value(size // self._batch * counted)
+            self._values[memory] = self.flow.value(size // self._batch if counted else 0)
         return int(self._values[memory])
 
     def _record(

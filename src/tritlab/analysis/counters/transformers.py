@@ -32,7 +32,8 @@ def _robust(model: Any, _: Any) -> list[Cost]:
 
 @counts(TRANSFORM, preprocessing.MinMaxScaler, preprocessing.MaxAbsScaler)
 def _ranged(model: Any, _: Any) -> list[Cost]:
-    return _by_column(model, 1 + isinstance(model, preprocessing.MinMaxScaler), 2 * getattr(model, "clip", False))
+    passes = 2 if isinstance(model, preprocessing.MinMaxScaler) else 1
+    return _by_column(model, passes, comparisons=2 if getattr(model, "clip", False) else 0)
 
 
 @counts(TRANSFORM, preprocessing.Binarizer)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from tritlab.export.c.layers import DeviceLayer
 from tritlab.plan import memory
-from tritlab.plan.steps import AverageStep, Body, Buffer, Kind, PointwiseStep, Source, Step, Type, python_only
+from tritlab.plan.steps import AverageStep, Body, Buffer, Kind, Lead, PointwiseStep, Source, Step, Type, python_only
 from tritlab.plan.target import MICROCONTROLLER
 
 _LEAST_PIXELS = 8  # of a band, so that a kernel's set-up is shared
@@ -69,7 +69,7 @@ class Band(Body):
 
 
 def banded(steps: list[Step]) -> list[Step]:
-    """Return the steps with each expression joined to the layers just before it, and to an average just after it."""
+    """Return the steps with each expression fused with the layers just before it, and with an average just after it."""
     readers = Counter(buffer for step in steps for buffer in set(step.body.reads()))
     joined: list[Step] = []
     taken = None
@@ -86,11 +86,13 @@ def banded(steps: list[Step]) -> list[Step]:
     return joined
 
 
-def leads_in_order(step: PointwiseStep, but: list[Buffer]) -> list[memory.Lead]:
+def leads_in_order(step: PointwiseStep, but: list[Buffer]) -> list[Lead]:
     """A map stores an element when it has read it, so a result may lie over a source that is read in its order."""
     counts = Counter(step.reads())
     sources = [x.buffer for x in step.sources if _is_in_order(x) and counts[x.buffer] == 1 and x.buffer not in but]
-    return [(y, x, 0) for y in step.writes() for x in sources if y not in but and x.bytes * y.size >= y.bytes * x.size]
+    results = [y for y in step.writes() if y not in but]
+    # A result's elements must be no wider than its source's.
+    return [(y, x, 0) for y in results for x in sources if x.bytes * y.size >= y.bytes * x.size]
 
 
 def _layer(step: Step) -> DeviceLayer:
@@ -133,13 +135,16 @@ def _band(steps: list[Step], expression: PointwiseStep, mean: Mean | None) -> St
     port = next((y for y in expression.writes() if y.port >= 0 and y.type == Type.FLOAT32), None)
     for layer in layers:
         if port and pixels == whole and layer.result.type != Type.UINT8:  # the sums can wait where the results will be
-            layer.narrow, layer.result.type, layer.result.port, port = False, Type.FLOAT32, port.port, None
+            layer.narrow = False
+            layer.result.type, layer.result.port = Type.FLOAT32, port.port
+            port = None
         else:
             places[layer.result] = used
             used += memory.aligned(layer.result.bytes // whole * pixels, MICROCONTROLLER)
     if mean:
         places[mean.step.source] = used
-    sums, spare = used + 4 * channels, used + 12 * channels * bool(mean)
+    sums = used + 4 * channels
+    spare = used + 12 * channels if mean else used
     band = Band(steps, expression, mean, pixels, places, sums, spare)
     leads = leads_in_order(expression, band.passed) + [
         (y, layer.source, layer.lead(y.bytes // whole, 0))

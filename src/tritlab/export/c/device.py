@@ -24,7 +24,9 @@ def source(plan: DevicePlan) -> tuple[str, str]:
 
 class _Writer:
     def __init__(self, input_type: str) -> None:
-        self.constants, self._input_type, self._maps = text.Constants(), input_type, dict[Map, str]()
+        self.constants = text.Constants()
+        self._input_type = input_type
+        self._maps: dict[Map, str] = {}
 
     def calls(self, step: Step, name: str, offset: int, scratch: str) -> Iterator[str]:
         body = step.body
@@ -49,12 +51,12 @@ class _Writer:
         if function not in self._maps:
             self._maps[function] = f"{name}_map"
             self.constants.definitions.append(function.definition(f"{name}_map"))
-        arguments = [
-            self.constants.initializer(f"{name}_constant{i}", x.constant)
-            if x.constant is not None
-            else f"(void *)({places.get(x) or _place(x)})"
-            for i, x in enumerate([*step.reads(), *step.writes()])
-        ]
+        arguments = []
+        for i, x in enumerate([*step.reads(), *step.writes()]):
+            if x.constant is None:
+                arguments.append(f"(void *)({places.get(x) or _place(x)})")
+            else:
+                arguments.append(self.constants.initializer(f"{name}_constant{i}", x.constant))
         literals = self.constants.initializer(f"{name}_literals", step.literals)
         return _checked(f"{self._maps[function]}({', '.join(arguments)}, {literals}, {span})", function.can_fail)
 
@@ -65,15 +67,15 @@ class _Writer:
         yield f"    const int end = tl_min(first + {band.pixels}, {whole});"
         for index, layer in enumerate(step.body for step in band.layers):
             assert isinstance(layer, DeviceLayer)
-            self.constants.define(own := f"{name}_layer{index}", layer)
+            own = f"{name}_layer{index}"
+            self.constants.define(own, layer)
             ends = f"{_place(layer.source)}, first, end, {places[layer.result]}"
             yield f"    tl_layer_{layer.kernel}(&{own}, {ends}, {scratch});"
         if mean := band.mean:
             self.constants.define(f"{name}_mean", mean)
             floats = places[mean.step.source]
-            places = {x: f"{at} + (i - first) * {x.bytes // whole}" for x, at in places.items()} | {
-                mean.step.source: floats
-            }
+            places = {x: f"{at} + (i - first) * {x.bytes // whole}" for x, at in places.items()}
+            places[mean.step.source] = floats
             span = f"i * {channels}, (i + 1) * {channels}"
             yield "    for (int i = first; i < end; i++) {"
             yield f"        {self._map(band.expression, name, places, span, band.passed, channels)}"

@@ -82,9 +82,9 @@ def _constant_bytes(body: Body, seen: set[Any]) -> int:
 
 
 def _is_new(key: Any, seen: set[Any]) -> bool:
-    count = len(seen)
+    is_new = key not in seen
     seen.add(key)
-    return len(seen) > count
+    return is_new
 
 
 def _own_bytes(struct: Struct) -> int:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tritlab.ir.types import Levels
+from tritlab.ir.weights import largest_reachable_sum
 from tritlab.ir.window import Window
 from tritlab.plan import memory
 from tritlab.plan.steps import Body, Buffer, Geometry, Grid, Kind, LayerStep, Map, PoolStep, python_only
@@ -92,14 +93,15 @@ class DeviceLayer(Body):
     def scratch(self) -> int:
         """The bytes that it needs, on any processor."""
         patches, most = SHAPES[self.kernel]
-        channels, staged = min(self.outputs, most), _rounded_up(self.depth, 32)
+        channels, staged = min(self.outputs, most), rounded_up(self.depth, 32)
         own = {
             "pairs": 1584 + 48 * channels + 4 * (self.depth + 3) + self.inputs + 6,
             "halves": 1408 + 16 * channels,
             "dots": 4 + staged * (1 if self.is_in_bytes else 2),
             "depthwise": self.filter_bytes + 8 * self.depth + 4,
         }.get(self.kernel, 0)
-        own += 0 if self.kernel == "pairs" else self._shared_scratch(patches, most)
+        if self.kernel != "pairs":
+            own += self._shared_scratch(patches, most)
         patches = self._helium_patches
         return max(own, self._shared_scratch(patches, _HELIUM[patches]) + 32 + patches * staged)
 
@@ -110,7 +112,7 @@ class DeviceLayer(Body):
         return 4 if self.rows * self.columns >= 4 else 1
 
     def _shared_scratch(self, patches: int, channels: int) -> int:
-        return patches * (4 * _rounded_up(min(self.outputs, channels), 4) + self.patch_bytes)
+        return patches * (4 * rounded_up(min(self.outputs, channels), 4) + self.patch_bytes)
 
 
 def can_fuse(window: Window) -> bool:
@@ -121,7 +123,8 @@ def can_fuse(window: Window) -> bool:
 
 def prepare(layer: LayerStep, pool: PoolStep | None, may_narrow: bool) -> DeviceLayer:
     """Return a layer of the plan, and the pooling that it takes over, for the fastest kernel."""
-    op, source, sums, last = layer.op, layer.input, layer.output, pool or layer
+    op, source, sums = layer.op, layer.input, layer.output
+    last = pool or layer
     window, groups, levels = layer.window.window, layer.groups, source.levels.as_levels()
     inputs, outputs, depth = source.channels // groups, sums.channels // groups, op.weights.fan_in
     pool_size = pool.window.window.size if pool else (1, 1)
@@ -132,7 +135,7 @@ def prepare(layer: LayerStep, pool: PoolStep | None, may_narrow: bool) -> Device
         filters = np.where(smallest[:, None], -filters, filters)
     is_whole = groups == 1 and window == Window((source.height, source.width), window.stride)
     lies_in_place = is_whole or (window.size == (1, 1) and not any(window.padding))
-    patch_bytes = 0 if lies_in_place else _rounded_up(depth * (1 if levels else 4), 4) + 4
+    patch_bytes = 0 if lies_in_place else rounded_up(depth * (1 if levels else 4), 4) + 4
     pixels = last.output.pixels * pool_size[0] * pool_size[1]
     kernel = _choose(op.weights.levels, levels, (groups, inputs, outputs), depth, pixels, patch_bytes)
     if kernel == "depthwise":
@@ -142,13 +145,14 @@ def prepare(layer: LayerStep, pool: PoolStep | None, may_narrow: bool) -> Device
 
     limits, narrow = None, False
     if levels:
-        # An input byte is code - low, so a true sum is the kernel's plus low * sum(w).
+        # An input byte is the quantized value minus low, so a true sum is the kernel's plus low * sum(w).
         limits = levels.low * filters.sum(axis=1, dtype=np.int64)
         if op.thresholds is not None and op.levels:
             limits = _limits(op.thresholds, op.levels, limits, smallest)
-            limits = limits if surplus is None else limits.clip(-1 - surplus[:, None], _HALF - 1 - surplus[:, None])
+            if surplus is not None:
+                limits = limits.clip(-1 - surplus[:, None], _HALF - 1 - surplus[:, None])
         else:
-            narrow = may_narrow and _reach(filters, levels) < _HALF
+            narrow = may_narrow and largest_reachable_sum(filters, levels) < _HALF
         limits = limits.astype(np.int32)
 
     return DeviceLayer(
@@ -185,15 +189,8 @@ def digit_bits(count: int) -> int:
     return next(bits for bits in (1, 2, 4, 8) if count <= 2**bits)
 
 
-def _rounded_up(count: int, unit: int) -> int:
+def rounded_up(count: int, unit: int) -> int:
     return -(-count // unit) * unit
-
-
-def _reach(filters: np.ndarray, inputs: Levels) -> int:
-    """Return the largest magnitude of a sum. Padding is 0."""
-    ups, downs = (np.maximum(sign * filters.astype(np.int16), 0).sum(axis=1, dtype=np.int64) for sign in (1, -1))
-    low, high = min(inputs.low, 0), max(inputs.high, 0)
-    return int(np.maximum(ups * high - downs * low, downs * high - ups * low).max())
 
 
 def _choose(
@@ -204,15 +201,15 @@ def _choose(
     pixels: int,
     patch_bytes: int,
 ) -> str:
-    """Return the fastest kernel for a layer of so many groups, inputs and outputs, and sums in a channel."""
-    groups, *each = widths
+    """Return the fastest kernel. `widths` are the groups, and each group's input and output channels."""
+    groups, channels, outputs = widths
     if weights is None or inputs is None:
         return "floats"
-    if groups > 1 and each == [1, 1]:
+    if groups > 1 and channels == outputs == 1:
         return "depthwise"
-    if weights.peak == 1 and inputs.high - inputs.low <= 2 and 2 * depth < _HALF and each[1] >= 4 and pixels >= 8:
+    if weights.peak == 1 and inputs.high - inputs.low <= 2 and 2 * depth < _HALF and outputs >= 4 and pixels >= 8:
         return "pairs"
-    suits_halves = weights.peak == 1 and each[1] >= 6 and pixels >= 6
+    suits_halves = weights.peak == 1 and outputs >= 6 and pixels >= 6
     return "halves" if suits_halves and SHAPES["halves"][0] * patch_bytes <= _MAX_ROOMS else "dots"
 
 
@@ -228,11 +225,11 @@ def _pack(kernel: str, filters: np.ndarray, levels: Levels | None) -> tuple[np.n
         return _stream((filters.astype(np.int16) - levels.low) // levels.spacing, bits), levels, bits, 0
     levels = _TERNARY if levels.peak == 1 else Levels(min(levels.low, 0), max(levels.high, 0))
     bits = max(2, digit_bits(levels.count))
-    filled = np.pad(
-        filters.astype(np.int16), [(0, 0), (0, -filters.shape[1] % ((8 if kernel == "pairs" else 32) // bits))]
-    )
+    word_bits = 8 if kernel == "pairs" else 32
+    filled = np.pad(filters.astype(np.int16), [(0, 0), (0, -filters.shape[1] % (word_bits // bits))])
     stream = np.pad(_stream(filled - levels.low, bits), (0, 16))
-    return stream if kernel == "pairs" else stream.view("<u4"), levels, bits, filled.shape[1] * bits // 8
+    words = stream if kernel == "pairs" else stream.view("<u4")
+    return words, levels, bits, filled.shape[1] * bits // 8
 
 
 def _stream(digits: np.ndarray, bits: int) -> np.ndarray:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tritlab.ir.expression import Term, in_order
-from tritlab.ir.primitives import PRIMITIVES
+from tritlab.plan.instructions import interpret
 from tritlab.plan.steps import Buffer, PointwiseStep, Source, Type
 
 _ELEMENTS = {Type.FLOAT32: "tl_float", Type.UINT8: "uint8_t", Type.INT16: "tl_int16", Type.INT32: "tl_int32"}
@@ -15,9 +15,9 @@ _ELEMENTS = {Type.FLOAT32: "tl_float", Type.UINT8: "uint8_t", Type.INT16: "tl_in
 
 @dataclass(frozen=True)
 class Map:
-    """A function of the step's sources, its results and its literals, and of the first and the end of some elements.
+    """A C function whose arguments are the step's sources, results and literals, and a range of elements.
 
-    Steps that differ only in those share one.
+    Steps that differ only in those arguments share one.
     """
 
     parameters: str
@@ -32,15 +32,15 @@ class Map:
 def map_of(step: PointwiseStep, input_type: str, in_band: Collection[Buffer] = (), unit: int = 0) -> Map:
     """Return a step's function, which takes multiples of `unit` elements. Buffers `in_band` begin at the first."""
     run = math.gcd(step.size, unit, *(source.axes[-1].side for source in step.sources if len(source.axes) > 1))
-    parameters, places, lines, names = [], [], [], dict[Term, str]()
+    parameters, places, lines = [], [], []
+    names: dict[Term, str] = {}
     for i, source in enumerate(step.sources):
         buffer = source.buffer
         is_given = buffer.port >= 0 and buffer.type == Type.FLOAT32 and buffer not in in_band
         kind = Type.UINT8 if is_given and input_type == "uint8" else buffer.type
         parameters.append(f"const {_ELEMENTS[kind]} *x{i}")
-        places.append(
-            f"const {_ELEMENTS[kind]} *from{i} = x{i} + {'(i - first)' if buffer in in_band else _place(source)};"
-        )
+        start = "(i - first)" if buffer in in_band else _place(source)
+        places.append(f"const {_ELEMENTS[kind]} *from{i} = x{i} + {start};")
         element = f"from{i}[{_times('j', source.axes[-1].stride)}]"
         value = element if kind == Type.FLOAT32 else f"(float)({element} + {buffer.levels.low})"
         lines.append(f"const float s{i} = tl_opaque({value});")
@@ -82,7 +82,9 @@ def _place(source: Source) -> str:
     """Return where a source's element `i` lies, which begins a run."""
     parts, below = [str(source.start)] if source.start else [], 1
     for depth, axis in reversed(list(enumerate(source.axes))):
-        index = ("i" if below == 1 else f"i / {below}") + (f" % {axis.side}" if depth else "")
+        index = "i" if below == 1 else f"i / {below}"
+        if depth:
+            index += f" % {axis.side}"
         if axis.stride:
             parts.append(_times(index, axis.stride))
         below *= axis.side
@@ -93,14 +95,11 @@ def _results(step: PointwiseStep) -> list[Term]:
     """Return the results as terms, in which a literal is known by its place."""
     literals = np.empty(0, np.float32) if step.literals is None else step.literals
     given = [Term("argument", number=i) for i in range(len(step.sources))]
-    slots = dict(enumerate([*given, *(Term("literal", number=i) for i in range(len(literals)))]))
-    first_register, kinds = len(slots), [*((name, each.arity) for name, each in PRIMITIVES.items()), ("affine", 3)]
-    for opcode, register, *operands in () if step.code is None else step.code.tolist():
-        kind, arity = kinds[opcode]
-        slots[first_register + register] = Term(kind, tuple(slots[slot] for slot in operands[:arity]))
+    given += [Term("literal", number=i) for i in range(len(literals))]
+    roots = interpret(step, given, lambda name, *operands: Term(name, operands))
 
     def without_relu(term: Term) -> Term:
-        """Levels from 0 up take what is negative to 0 by themselves."""
+        """An unsigned quantizer clamps negative values to 0 anyway, so a ReLU before it can go."""
         match term:
             case Term("divide", (Term("max", (x, Term("literal") as bound)), Term("literal") as scale)):
                 if literals[bound.number] == 0 and 0 < literals[scale.number] < np.inf:
@@ -108,8 +107,8 @@ def _results(step: PointwiseStep) -> list[Term]:
         return term
 
     return [
-        without_relu(slots[y.slot]) if y.buffer.type == Type.UINT8 and y.buffer.levels.low >= 0 else slots[y.slot]
-        for y in step.results
+        without_relu(root) if y.type == Type.UINT8 and y.levels.low >= 0 else root
+        for y, root in zip(step.writes(), roots, strict=True)
     ]
 
 

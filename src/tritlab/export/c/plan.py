@@ -46,7 +46,8 @@ def plan(graph: Graph, input_type: str) -> DevicePlan:
         elif body not in pools.values():
             _check_reach(step.name, body)
             lead = memory.sliding_lead(body.input, body.output, body.output.pixel_bytes, body.window, (1, 1), 1)
-            steps.append(replace(step, leads=[(body.result, body.source, lead)] * (step.units == body.output.pixels)))
+            is_one_map = step.units == body.output.pixels
+            steps.append(replace(step, leads=[(body.result, body.source, lead)] if is_one_map else []))
     steps = banded(steps)
     lent = _lend_output(steps, len(graph.inputs))
     placement = memory.place(steps, MICROCONTROLLER)
@@ -66,8 +67,10 @@ def parts_of(step: Step) -> list[Step]:
 
 def kernel_of(step: Step) -> str:
     """Return the name of the code that runs a step."""
-    if isinstance(step.body, layers.DeviceLayer | Band):
-        return (step.body.first if isinstance(step.body, Band) else step.body).kernel
+    if isinstance(step.body, Band):
+        return step.body.first.kernel
+    if isinstance(step.body, layers.DeviceLayer):
+        return step.body.kernel
     return "table" if isinstance(step.body, Table) else step.kind.name.lower()
 
 
@@ -90,29 +93,29 @@ def _fused_pools(steps: list[Step]) -> dict[LayerStep, PoolStep]:
     """Return the pools that the layer before them can take over, by that layer."""
     readers = Counter(buffer for step in steps for buffer in step.body.reads())
     writers = {step.body.result: step.body for step in steps if isinstance(step.body, LayerStep)}
-    return {
-        layer: pool
-        for pool in (step.body for step in steps)
-        if isinstance(pool, PoolStep)
-        and (layer := writers.get(pool.source))
-        and layers.can_fuse(pool.window.window)
-        and pool.input.levels.spacing
-        and (layer.output.channels, layer.output.height, layer.output.width)
-        == (pool.input.channels, pool.input.height, pool.input.width)
-        and readers[pool.source] == 1
-    }
+    fused = {}
+    for pool in (step.body for step in steps):
+        if not isinstance(pool, PoolStep) or pool.source not in writers or readers[pool.source] > 1:
+            continue
+        layer = writers[pool.source]
+        made, read = layer.output, pool.input
+        is_same_map = (made.channels, made.height, made.width) == (read.channels, read.height, read.width)
+        if is_same_map and read.levels.spacing and layers.can_fuse(pool.window.window):
+            fused[layer] = pool
+    return fused
 
 
 def _layer(step: Step, body: LayerStep, pool: PoolStep | None, may_narrow: bool) -> Step:
     weights = body.op.weights
-    if weights.size * (max(2, layers.digit_bits(weights.levels.count)) if weights.levels else 32) > layers.MAX_BITS:
+    bits = max(2, layers.digit_bits(weights.levels.count)) if weights.levels else 32
+    if weights.size * bits > layers.MAX_BITS:
         raise _refusal(step.name, f"its {weights.size:,} weights take more than 256 MiB")
     _check_reach(step.name, body)
     layer = layers.prepare(body, pool, may_narrow)
     if layer.narrow:
         layer.result.type = Type.INT16
     lead = layer.lead(layer.result.bytes // layer.maps // layer.output.pixels, layer.unread)
-    leads = [(layer.result, layer.source, lead)] * (layer.maps == 1)
+    leads = [(layer.result, layer.source, lead)] if layer.maps == 1 else []
     return replace(step, body=layer, scratch=layer.scratch, leads=leads)
 
 
@@ -120,7 +123,7 @@ def _lend_output(steps: list[Step], inputs: int) -> dict[Step, Buffer]:
     """Move a table's result and scratch memory into the largest float output, for as long as that is free.
 
     A caller may give one array as the input and the output. So nothing is put there before the inputs have been read,
-    but by a table that goes through them in order.
+    except by a table, which goes through them in order.
     """
     writes = [(index, y) for index, step in enumerate(steps) for y in step.body.writes()]
     floats = [y for _, y in writes if y.port >= inputs and y.type == Type.FLOAT32]
@@ -140,10 +143,12 @@ def _lend_output(steps: list[Step], inputs: int) -> dict[Step, Buffer]:
             (i, part) for i, step in enumerate(steps) for part in parts_of(step) if table.result in part.body.reads()
         ]
         if all(index < busy and isinstance(part.body, layers.DeviceLayer) for index, part in readers):
-            table.result.port, used = output.port, memory.aligned(table.result.bytes, MICROCONTROLLER)
+            table.result.port = output.port
+            used = memory.aligned(table.result.bytes, MICROCONTROLLER)
     lent = {}
     for step in steps[read + 1 : busy]:
         kept = step.body.spare if isinstance(step.body, Band) else 0
         if 0 < step.scratch - kept <= output.bytes - used:
-            lent[step], step.scratch = Buffer(offset=Offset(used), port=output.port, size=0), kept
+            lent[step] = Buffer(offset=Offset(used), port=output.port, size=0)
+            step.scratch = kept
     return lent

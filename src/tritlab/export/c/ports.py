@@ -69,9 +69,10 @@ class Interface:
             shape, size = "".join(f"[{side!r}]" for side in port.shape) or "one number", math.prod(port.shape)
             formula = f"(length) ({repr(size).replace('length', '(length)')})" if vary([size]) else f" {size}"
             lines.append(f"#define {port.macro}{formula} /* {shape} */")
-        for side, ports in () if self._is_flat else self._sides.items():
-            members = (f"    {_pointer(side, port)}{port.member};" for port in ports)
-            lines += ["", "typedef struct {", *members, f"}} {self._name}_{side}s;"]
+        if not self._is_flat:
+            for side, ports in self._sides.items():
+                members = (f"    {_pointer(side, port)}{port.member};" for port in ports)
+                lines += ["", "typedef struct {", *members, f"}} {self._name}_{side}s;"]
         return lines
 
     def fragments(self) -> dict[str, str]:
@@ -105,9 +106,10 @@ class Interface:
                 f"static {text.element(port.dtype)} output{suffix}[{y.size if vary(port.shape) else port.macro}];\n"
             )
             differences += f" ||\n        memcmp(output{suffix}, expected{suffix}, sizeof output{suffix}) != 0"
-        for side, ends in () if self._is_flat else zip(self._sides, suffixes, strict=True):
-            arrays = ", ".join(side + suffix for suffix in ends)
-            definitions.append(f"static const {self._name}_{side}s {side}s = {{{arrays}}};\n")
+        if not self._is_flat:
+            for side, ends in zip(self._sides, suffixes, strict=True):
+                arrays = ", ".join(side + suffix for suffix in ends)
+                definitions.append(f"static const {self._name}_{side}s {side}s = {{{arrays}}};\n")
         arguments = "input, output" if self._is_flat else "&inputs, &outputs"
         counts = "1" if self.tested_length is None else f"1, {self.tested_length}"
         return {

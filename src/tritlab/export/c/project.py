@@ -62,9 +62,8 @@ def files(graph: Graph, name: str, input_type: str, for_host: bool) -> dict[str,
 
 def _runtime(for_host: bool) -> dict[str, bytes]:
     root = runtime_sources()
-    paths = (
-        path for pattern in (_HOST_SOURCES if for_host else _DEVICE_SOURCES) for path in sorted(root.glob(pattern))
-    )
+    patterns = _HOST_SOURCES if for_host else _DEVICE_SOURCES
+    paths = (path for pattern in patterns for path in sorted(root.glob(pattern)))
     return {f"tritlab/{p.relative_to(root).as_posix() if for_host else p.name}": p.read_bytes() for p in paths}
 
 

@@ -38,7 +38,9 @@ def tabulate(step: PointwiseStep) -> Table | None:
     levels = result.levels.as_levels()
     if given.buffer.port < 0 or given.buffer.type != Type.FLOAT32 or len(step.results) > 1 or levels is None:
         return None
-    channels = given.axes[-1].side if len(given.axes) > 1 else size if others else 1
+    channels = size if others else 1
+    if len(given.axes) > 1:
+        channels = given.axes[-1].side
     is_read_by_channel = _walk(given) in ([(1, 1)], [(1, size), (size // channels, 1), (channels, size // channels)])
     by_channel = all(x.buffer.constant is not None and _walk(x) == [(1, 0), (channels, 1)] for x in others)
     count = channels if others else 1
@@ -48,7 +50,8 @@ def tabulate(step: PointwiseStep) -> Table | None:
     constants = (source.buffer.constant for source in step.sources)
     (values,) = evaluate(step, [every_byte if each is None else each[:channels, None] for each in constants])
     tables = ops.Quantize(1.0, levels).apply(np.broadcast_to(values, (count, 256))) - levels.low
-    return Table(channels, size // channels, tables.astype(np.uint8), 256 * (count > 1), given.buffer, result)
+    stride = 256 if count > 1 else 0
+    return Table(channels, size // channels, tables.astype(np.uint8), stride, given.buffer, result)
 
 
 def _walk(source: Source) -> list[tuple[int, int]]:

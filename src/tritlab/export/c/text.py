@@ -1,4 +1,4 @@
-"""Values as C source. Whatever a user's text holds, it stays text."""
+"""Values as C source. Names and labels that come from a user are escaped, so that they cannot become code."""
 
 import re
 import textwrap
@@ -56,14 +56,17 @@ def number(value: Any) -> str:
     """Return a literal. Floats are hexadecimal, which no compiler rounds."""
     if not isinstance(value, float):
         return str(int(value))
-    if not np.isfinite(value):
-        return "NAN" if np.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
+    if np.isnan(value):
+        return "NAN"
+    if np.isinf(value):
+        return "INFINITY" if value > 0 else "-INFINITY"
     return re.sub(r"\.?0*p", "p", value.hex()) + "f"
 
 
 def array(name: str, values: np.ndarray) -> str:
     """Return the definition of a constant array."""
-    show = "0x{:08X}u".format if values.dtype == np.uint32 else str if values.dtype == np.uint8 else number
+    formats: dict[str, Callable[[Any], str]] = {"uint32": "0x{:08X}u".format, "uint8": str}
+    show = formats.get(values.dtype.name, number)
     items = [show(value) for value in values.ravel().tolist()]
     across = 116 // (max(map(len, items)) + 2)
     rows = (", ".join(items[start : start + across]) + "," for start in range(0, len(items), across))
@@ -86,7 +89,8 @@ class Constants:
     def _members(self, name: str, struct: Struct) -> list[str]:
         """Return the members that are not zero, and the first in any case: C has no empty initializer."""
         given = [(key, self.initializer(f"{name}_{key}", value)) for key, value in struct.members()]
-        return [f".{key} = {source}" for key, source in [g for g in given if g[1] not in _ZEROS] or given[:1]]
+        nonzero = [(key, source) for key, source in given if source not in _ZEROS]
+        return [f".{key} = {source}" for key, source in nonzero or given[:1]]
 
     def initializer(self, name: str, value: Any) -> str:
         """Return a value as source. What it points to is defined, under `name` unless it has been before."""

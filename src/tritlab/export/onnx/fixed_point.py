@@ -25,7 +25,7 @@ class UnsupportedError(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Fixed:
-    """A tensor's name times `gain` plus `shift`. Those wait, so that a chain of them is one Mul and one Add."""
+    """The named tensor times `gain` plus `shift`. Both are deferred, so that a chain of them is one Mul and one Add."""
 
     name: str
     shape: tuple[int, ...]
@@ -87,7 +87,8 @@ class FixedPoint(Writer):
         """Return a constant in the narrowest type that holds it."""
         with np.errstate(over="ignore"):
             values = values.astype(np.float32)
-        whole = _whole_bits(peak := float(np.abs(values).max()))
+        peak = float(np.abs(values).max())
+        whole = _whole_bits(peak)
         fraction = min(_fraction_bits(values), _CONSTANT_BITS - whole)
         name = self._quant(values, values.shape, max(whole + fraction, 2), fraction, "ROUND")
         return Fixed(name, values.shape, peak, fraction)
@@ -134,7 +135,12 @@ class FixedPoint(Writer):
             rank = self.at_most(rank, levels.count - 1)
         # Only a signed type has an odd number of values. A signed type of one bit would mean ±1.
         is_narrow = levels.count == 2**bits - 1
-        lowest = -(2 ** (bits - 1)) + is_narrow if is_narrow or levels == Levels(-128, 127) else 0
+        if is_narrow:
+            lowest = 1 - 2 ** (bits - 1)
+        elif levels == Levels(-128, 127):
+            lowest = -128
+        else:
+            lowest = 0
         whole = self._rounded(rank.plus(lowest), bits, lowest < 0, is_narrow)
         y = replace(whole, peak=max(-lowest, lowest + levels.count - 1)).plus(-lowest).times(levels.spacing)
         if (lowest, 1) != (levels.low, levels.spacing):

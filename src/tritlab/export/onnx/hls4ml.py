@@ -1,4 +1,4 @@
-"""QONNX as hls4ml reads it: Quant activations, fixed-point arithmetic, and maps with their channels last."""
+"""QONNX as hls4ml reads it: Quant activations, fixed-point arithmetic, and feature maps in NHWC."""
 
 import math
 from collections.abc import Callable
@@ -32,7 +32,7 @@ def _stored(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def _laid_out(array: np.ndarray) -> np.ndarray:
-    """Return a constant with its axes as a tensor's lie."""
+    """Return a constant in NHWC, as tensors are stored."""
     array = np.asarray(array, float)
     return np.moveaxis(array, 1, -1).reshape(_stored(array.shape)) if array.ndim > 2 else array
 
@@ -51,7 +51,7 @@ class Hls4ml(FixedPoint):
         self.graph = graph
         self.inputs: list[ValueInfoProto] = []
         self.outputs: list[ValueInfoProto] = []
-        self._value = 0  # the one in the making
+        self._value = 0  # the one being translated
 
     def translate(self) -> None:
         values: list[Any] = []
@@ -88,7 +88,7 @@ class Hls4ml(FixedPoint):
         return self.graph.types[self.graph.nodes[self._value].inputs[0]].shape
 
     def _moved(self, kind: str, x: Fixed, shape: tuple[int, ...], *operands: Any, **attributes: Any) -> Fixed:
-        """Return what a node makes of x that only picks values, and so keeps its type."""
+        """Add a node that only moves or picks the values of x, and so keeps their type."""
         if x.gain.size > 1 or x.shift.size > 1:
             x = self.settled(x)
         name = self.shaped(kind, shape, x.name, *operands, **attributes)
@@ -109,7 +109,7 @@ class Hls4ml(FixedPoint):
         return self._transposed(x, (0, 3, 1, 2)) if len(shape) > 2 else x
 
     def _as_result(self, x: Fixed) -> Fixed:
-        """Return elements that are in torch's order as the value in the making lies."""
+        """Return elements that are in torch's order, in the shape and layout of the current value."""
         if len(self._shape) == 2:
             return self._reshaped(x, self._shape)
         _, height, width, channels = _stored(self._shape)
@@ -139,7 +139,8 @@ class Hls4ml(FixedPoint):
             return np.asarray(PRIMITIVES[name].apply(*(np.asarray(x, np.float32) for x in operands)), float)
         x, y = operands[0], operands[-1]
         if name == "subtract":
-            name, y = "add", y.times(-1) if isinstance(y, Fixed) else np.asarray(-y)
+            name = "add"
+            y = y.times(-1) if isinstance(y, Fixed) else np.asarray(-y)
         elif name == "abs":
             name, y = "leak", np.array(-1.0)
         if name in ("add", "multiply", "max", "min") and isinstance(y, Fixed):
@@ -223,7 +224,8 @@ class Hls4ml(FixedPoint):
 
     def _average_pool(self, op: ops.AveragePool, x: Fixed) -> Fixed:
         """hls4ml's own average would be rounded to its input's type. A sum with weights of one loses nothing."""
-        (height, down, top, bottom), (width, across, left, right) = map(_sliding, (op.rows, op.columns), x.shape[1:3])
+        height, down, top, bottom = _sliding(op.rows, x.shape[1])
+        width, across, left, right = _sliding(op.columns, x.shape[2])
         window = Window((height, width), (down, across), padding=(top, left, bottom, right))
         sums = self._convolved(x, np.ones((x.shape[3], 1, height, width)), window, x.shape[3])
         divisors = np.unique(op.divisors).astype(float)
@@ -247,17 +249,20 @@ class Hls4ml(FixedPoint):
         tensors = [self.settled(x) for x in parts if isinstance(x, Fixed)]
         if len({x.name for x in tensors}) < len(parts):
             raise UnsupportedError("a concatenation with a constant, or of a tensor with itself")
-        axis, (whole, *rest) = self._axis(op.axis), tensors
+        axis = self._axis(op.axis)
+        whole, *rest = tensors
         for x in rest:
-            shape = tuple(side + x.shape[at] * (at == axis) for at, side in enumerate(whole.shape))
+            shape = tuple(side + x.shape[at] if at == axis else side for at, side in enumerate(whole.shape))
             peak, fraction = max(whole.peak, x.peak), max(whole.fraction, x.fraction)
             whole = self.typed("Concat", shape, peak, fraction, whole.name, x.name, axis=axis)
         return whole
 
     def _axis(self, axis: int) -> int:
-        """Return where an axis of the value in the making lies."""
+        """Return the place in NHWC of an axis of the current value."""
         rank = len(self._shape)
-        return axis if rank == 2 else 3 if axis == 1 else axis + 3 - rank
+        if rank == 2:
+            return axis
+        return 3 if axis == 1 else axis + 3 - rank
 
 
 def _sliding(spans: np.ndarray, side: int) -> tuple[int, int, int, int]:

@@ -41,7 +41,7 @@ class _Slot:
 
     @property
     def number(self) -> float | None:
-        """The one value of a constant that has no more."""
+        """The value of a constant of one element, or None."""
         return self.array.item() if self.array is not None and self.array.size == 1 else None
 
 

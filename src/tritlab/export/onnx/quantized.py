@@ -131,7 +131,9 @@ class Quantized(Translation):
             x = self.reshape(x, (*shape, 1))
         sides = "HW"[max(0, 4 - len(shape)) :].rjust(len(shape) - 2, "D")
         # The qonnx that FINN pins refuses any layout but NCHW and NHWC, and a matrix needs none.
-        layout = {"data_layout": f"NC{sides}" if axis == 1 else f"N{sides}C"} if sides else {}
+        layout = {}
+        if sides:
+            layout["data_layout"] = f"NC{sides}" if axis == 1 else f"N{sides}C"
         quantized = self._custom(
             "MultiThreshold",
             shape if len(shape) > 1 else (*shape, 1),

@@ -1,4 +1,4 @@
-"""Sums in a program's own order, which ReduceSum and AveragePool leave open, and maxima that NaN wins.
+"""Sums in a program's own order, which ReduceSum and AveragePool leave open, and maxima that propagate NaN.
 
 A sum here starts from its first entry, and a program's from +0. The two differ only where this one gives -0.
 """
@@ -22,9 +22,8 @@ def lane_sum(writer: Writer, x: str, shape: tuple[int, ...], axis: int) -> str:
     turns = -(-side // lanes)
     if is_free:
         missing = writer.node("Mod", writer.numbers(lanes * turns - shape[axis]), integers(lanes))
-        x = writer.node(
-            "Pad", x, writer.node("Mul", missing, np.eye(2 * len(shape), dtype=np.int64)[len(shape) + axis])
-        )
+        at_end = np.eye(2 * len(shape), dtype=np.int64)[len(shape) + axis]
+        x = writer.node("Pad", x, writer.node("Mul", missing, at_end))
     elif turns * lanes > side:
         x = writer.extend(x, len(shape), axis, count=turns * lanes - side)
     if turns > 1:

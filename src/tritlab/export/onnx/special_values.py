@@ -14,6 +14,7 @@ from tritlab.ir.types import EXACT_INTEGERS, TensorType
 MODERATE = 2.0**64
 
 _BLIND_TO_SIGNS = ("abs", "less", "equal", "power", "exponent")
+_BLIND_OPERATIONS = (ops.Weighted, ops.AveragePool, ops.Mean, ops.MatMul, ops.Reduce)
 
 
 def signed_slots(expression: Expression, result_is_signed: bool) -> set[int]:
@@ -37,9 +38,7 @@ def signed_values(graph: Graph, outputs: Iterable[int]) -> set[int]:
         if isinstance(node.op, ops.Pointwise):
             slots = signed_slots(node.op.as_floats, value in signed)
             signed.update(source for slot, source in enumerate(node.inputs) if slot in slots)
-        elif value in signed and not isinstance(
-            node.op, ops.Weighted | ops.AveragePool | ops.Mean | ops.MatMul | ops.Reduce
-        ):
+        elif value in signed and not isinstance(node.op, _BLIND_OPERATIONS):
             signed.update(node.inputs)
     return signed
 

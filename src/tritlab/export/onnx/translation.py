@@ -58,7 +58,7 @@ class Translation(Writer, ABC):
         self.inputs: list[ValueInfoProto] = []
         self.outputs: list[ValueInfoProto] = []
         self.tensors: list[str | np.ndarray] = []  # each value's name, or its array if it is a constant
-        self.value = 0  # the one in the making
+        self.value = 0  # the one being translated
         self._signed = special_values.signed_values(graph, [y.value for y in graph.outputs if self.keeps_signs])
         self._peaks = special_values.peaks(graph, self.largest_input)
 
@@ -120,10 +120,10 @@ class Translation(Writer, ABC):
 
     @abstractmethod
     def argument_as_floats(self, x: str, place: int) -> str:
-        """Return an argument of the `Pointwise` in the making, which is quantized values or integers, as floats."""
+        """Return an argument of the current `Pointwise`, which is quantized values or integers, as floats."""
 
     def mirrored_back(self, x: str, levels: Levels) -> str:
-        """Return quantized values that arithmetic has been done on."""
+        """Return quantized values whose signs were flipped for a pooling, and have been flipped back."""
         return x
 
     def rows(self, table: np.ndarray, levels: Levels, indices: str) -> str:
@@ -148,7 +148,8 @@ class Translation(Writer, ABC):
     def _constant(self, op: ops.Constant) -> str | np.ndarray:
         x: Any = op.array.astype(np.float32, copy=False)
         for axis, (start, side) in enumerate(zip(op.starts or (), op.shape or (), strict=True)):
-            x = x if (start, side) == (0, op.array.shape[axis]) else self.sliced(x, axis, start, side)
+            if (start, side) != (0, op.array.shape[axis]):
+                x = self.sliced(x, axis, start, side)
         return x
 
     def _pointwise(self, op: ops.Pointwise, *inputs: str | np.ndarray) -> str:
@@ -186,9 +187,9 @@ class Translation(Writer, ABC):
         # Gather would count a negative index from the end. One past the table stops the run, as in a program.
         checked = self.node("Where", self.node("Less", x, 0.0), float(op.weights.shape[0]), x)
         indices, table = self.cast(checked, TensorProto.INT64), op.weights.unpack()
-        return (
-            self.rows(table, op.weights.levels, indices) if op.weights.levels else self.node("Gather", table, indices)
-        )
+        if op.weights.levels:
+            return self.rows(table, op.weights.levels, indices)
+        return self.node("Gather", table, indices)
 
     def _sliding(self, x: str, window: Window) -> tuple[str, dict[str, Any]]:
         """Return a window's input and attributes. A sequence becomes an image if the window has rows of padding."""
@@ -232,7 +233,8 @@ class Translation(Writer, ABC):
 
     def _average_pool(self, op: ops.AveragePool, x: str) -> str:
         source = self.sources[0]
-        for axis, spans in [(len(source.shape) - 1, op.columns), (2, op.rows)][: len(source.shape) - 2]:
+        passes = [(3, op.columns), (2, op.rows)] if len(source.shape) == 4 else [(2, op.columns)]
+        for axis, spans in passes:
             x = reductions.span_sums(self, x, source.shape, axis, spans, self.max_terms)
             source = source.with_side(axis, len(spans))
         return self.node("Div", self.plus_zero(x) if self.signed else x, op.divisors.reshape(self.result.shape[2:]))
@@ -280,7 +282,8 @@ class Translation(Writer, ABC):
         return self.sliced(x, op.axis, op.start, op.count, op.step)
 
     def _concat(self, op: ops.Concat, *parts: str | np.ndarray) -> str:
-        like, rows, given = self._with_rows(*parts), self.result.shape[0], zip(parts, self.sources, strict=True)
+        like, rows = self._with_rows(*parts), self.result.shape[0]
+        given = zip(parts, self.sources, strict=True)
         whole = [self.expand(x, (rows, *own.shape[1:]), like) if own.constant else x for x, own in given]
         return self.node("Concat", *whole, axis=op.axis)
 

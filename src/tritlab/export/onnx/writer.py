@@ -59,7 +59,8 @@ class Writer:
             return integers(*values)
         if values not in self._numbers:
             terms = zip_longest(*(x.coefficients if isinstance(x, Side) else (x,) for x in values), fillvalue=0)
-            length, (highest, *others) = self.node("Shape", self.sequence, start=1, end=2), reversed(list(terms))
+            length = self.node("Shape", self.sequence, start=1, end=2)
+            highest, *others = reversed(list(terms))
             total: Operand = integers(*highest)
             for coefficients in others:
                 total = self.node("Add", self.node("Mul", total, length), integers(*coefficients))
@@ -83,9 +84,8 @@ class Writer:
     def expand(self, x: Operand, shape: Sequence[int], like: str) -> str:
         """Broadcast x to a shape, with as many rows as the tensor `like` has."""
         rows = self.node("Shape", like, end=1)
-        return self.node(
-            "Expand", x, self.node("Concat", rows, self.numbers(*shape[1:]), axis=0) if shape[1:] else rows
-        )
+        sides = self.node("Concat", rows, self.numbers(*shape[1:]), axis=0) if shape[1:] else rows
+        return self.node("Expand", x, sides)
 
     def extend(self, x: str, rank: int, axis: int, fill: float = 0.0, count: int = 1) -> str:
         """Append constant entries along an axis."""

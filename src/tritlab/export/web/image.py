@@ -6,7 +6,6 @@ the places that hold pointers. Places and pointers count from the start of the f
 
 import struct
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -26,7 +25,9 @@ class _Pointer(int):
 
 def image_of(plan: Plan) -> bytes:
     """Return the file."""
-    data, pointers, places = bytearray(_HEADER.size), list[int](), dict[Any, _Pointer]()
+    data = bytearray(_HEADER.size)
+    pointers: list[int] = []
+    places: dict[bytes, _Pointer] = {}
     if max(plan.arena_bytes, plan.output_bytes) > _MAX_BYTES:
         raise InputError("cannot export to the web: the tensors of one input take more than 2 GiB.")
 

@@ -65,8 +65,11 @@ def _ports(graph: Graph, names: list[str], values: list[int]) -> list[Port]:
 def _signature(graph: Graph, inputs: list[Port], outputs: list[Port]) -> str:
     if graph.is_flat:
         return "run(input: Float32Array | Numbers): Float32Array;"
-    given, results = (
-        "{ " + "; ".join(f"{json.dumps(port['name'])}: {_ARRAYS[port['type']]}{other}" for port in ports) + " }"
-        for ports, other in ((inputs, " | Numbers"), (outputs, ""))
-    )
-    return f"run(inputs: {given}{', length: number' if graph.lengths else ''}): {results};"
+    given = "; ".join(f"{_member(port)} | Numbers" for port in inputs)
+    results = "; ".join(map(_member, outputs))
+    length = ", length: number" if graph.lengths else ""
+    return f"run(inputs: {{ {given} }}{length}): {{ {results} }};"
+
+
+def _member(port: Port) -> str:
+    return f"{json.dumps(port['name'])}: {_ARRAYS[port['type']]}"

@@ -26,7 +26,9 @@ TABLES = frozenset[type[Op]]({TableRows, TableProduct})
 
 def weights_of(op: Op) -> Weights | Table | None:
     """Return an operation's weights, if it has any."""
-    return op.weights if isinstance(op, Weighted) else op.table if isinstance(op, TableRows | TableProduct) else None
+    if isinstance(op, Weighted):
+        return op.weights
+    return op.table if isinstance(op, TableRows | TableProduct) else None
 
 
 __all__ = [

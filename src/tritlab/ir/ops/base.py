@@ -41,7 +41,7 @@ class Op(ABC):
         return 1
 
     def follows_length(self, *inputs: TensorType) -> bool:
-        """Tell whether it has numbers that follow the length, or needs more of a side that does than one entry."""
+        """Tell whether it must be rebuilt or checked anew, by `at`, for each length of the sequences."""
         return False
 
     def at(self, length: int, *inputs: TensorType) -> "Op":

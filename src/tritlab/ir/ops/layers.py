@@ -52,7 +52,8 @@ class Layer(Weighted):
             check(self.levels is None, "thresholds apply to sums of quantized values only")
             return TensorType(shape, "float32", x.constant)
         check(self.weights.levels is not None, "float weights take floats, not quantized values")
-        largest, limit = self.weights.largest_sum(x.levels), MAX_SUM if self.levels is None else EXACT_INTEGERS
+        largest = self.weights.largest_sum(x.levels)
+        limit = MAX_SUM if self.levels is None else EXACT_INTEGERS
         check(largest <= limit, f"its sums can reach {largest:,}, which is past the limit of {limit:,}")
         if self.levels is not None and self.thresholds is not None:
             check_array("thresholds", self.thresholds, np.int32, (self.weights.shape[0], self.levels.count - 1))

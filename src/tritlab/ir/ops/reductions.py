@@ -79,7 +79,8 @@ class MaxPool(Op):
             for tap in self.window.taps(x, fill=-np.inf):
                 np.copyto(best, tap.reshape(shape), where=tap.reshape(shape) > best)
             return best
-        sign = by_channel(np.where(False if self.smallest is None else self.smallest, -1, 1).astype(np.int16), x)
+        smallest = False if self.smallest is None else self.smallest
+        sign = by_channel(np.where(smallest, -1, 1).astype(np.int16), x)
         return reduce(np.maximum, self.window.taps(x * sign, fill=-256)).reshape(shape) * sign
 
     def work(self, *inputs: TensorType) -> float:

@@ -19,17 +19,18 @@ _SCALE_PEAK = 32767
 
 def _planes(bits: int) -> list[tuple[int, int]]:
     """Return the bits of a value's low part and of any high part, each with the bits below it."""
-    low = 8 if bits == 8 else 4 if bits >= 4 else 2
+    low = max(width for width in (2, 4, 8) if width <= bits)
     return [(low, 0), (bits - low, low)] if bits > low else [(low, 0)]
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Weights ((code - zero) · scale + 16 · offset) · factor, with a scale and an offset for each `block` of a row.
+    """Weights ((q - zero) · scale + 16 · offset) · factor, with a scale and an offset for each `block` of a row.
 
-    Kernels read it where it lies, so it is stored in strips of 16 rows. For each round of 32 columns, a strip has
-    `bits` lines of 16 rows by two neighbouring columns. A number in a line holds several pairs of columns, from its
-    lowest bits up. Codes of 3, 5 or 6 bits have their low 2 or 4 bits in the first lines, and the rest in the others.
+    `codes` holds the quantized values q. Kernels read it where it lies, so it is stored in strips of 16 rows. For each
+    round of 32 columns, a strip has `bits` lines of 16 rows by two neighbouring columns. A number in a line holds
+    several pairs of columns, from its lowest bits up. Values of 3, 5 or 6 bits have their low 2 or 4 bits in the first
+    lines, and the rest in the others.
     """
 
     shape: tuple[int, int]
@@ -62,9 +63,8 @@ class Table:
                 line, shift = divmod(pair * width, 16)
                 part = (pairs[:, :, :, pair] >> below & (2**width - 1)).astype(np.uint16)
                 lines[:, :, below + line] |= part.transpose(0, 2, 1, 3) << shift
-        floats = np.pad(
-            [scales] if offsets is None else [scales, offsets / _OFFSET_UNIT], [(0, 0), (0, -rows % STRIP), (0, 0)]
-        )
+        given = [scales] if offsets is None else [scales, offsets / _OFFSET_UNIT]
+        floats = np.pad(given, [(0, 0), (0, -rows % STRIP), (0, 0)])
         factors = (np.abs(floats).max(axis=(0, 2)) / _SCALE_PEAK).astype(np.float32)
         whole = np.rint(floats / np.where(factors, factors, 1)[:, None]).clip(-_SCALE_PEAK, _SCALE_PEAK)
         first, *others = whole.reshape(len(floats), len(pairs), STRIP, -1).swapaxes(2, 3).astype(np.int16, order="C")
