@@ -73,14 +73,14 @@ def summary(answers: list[dict[str, Any]]) -> list[tuple[str, str]]:
     lines = [
         ("bags", f"{len(answers):,}"),
         ("answers", listed([f"{answer} ({count})" for answer, count in counts.most_common()])),
-        ("unsure", f"{unsure:,} under {_SURE:.0%}" * bool(unsure)),
-        ("sure but untypical", f"{listed(flagged)}: perhaps of no known class" * bool(flagged)),
+        ("unsure", f"{unsure:,} under {_SURE:.0%}" if unsure else ""),
+        ("sure but untypical", f"{listed(flagged)}: perhaps of no known class" if flagged else ""),
     ]
     return [(name, text) for name, text in lines if text]
 
 
 def listed(names: list[Any]) -> str:
-    """Return the first ten."""
+    """Return the first ten names with commas between, and a count of the rest."""
     return ", ".join(map(str, names[:10])) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
 
 
@@ -89,6 +89,27 @@ def reasons(model: FingerprintClassifier, bag: pd.DataFrame) -> dict[str, Any]:
     table = model.explain(bag)
     terms = table.sort_values("evidence", key=abs, ascending=False)
     return {"rival": table.attrs["rival"], "terms": json.loads(terms.to_json(orient="records", double_precision=15))}
+
+
+def why(explanation: dict[str, Any]) -> str:
+    """Return one line with the three terms of an explanation that speak most against the rival class."""
+    terms = [term for term in explanation["terms"] if (term["evidence"] or 0) > 0]
+    parts = []
+    for term in terms[:3]:
+        place = term["column"] if term["level"] in ("", "all rows") else f"{term['column']} in {term['level']}"
+        parts.append(f"{place} {term['evidence']:+.1f}")
+    return f"not {explanation['rival']}: {', '.join(parts)}"
+
+
+def answer_frame(answers: list[dict[str, Any]]) -> pd.DataFrame:
+    """Return the table that `predict --out` writes, with a row for each bag."""
+    records = []
+    for answer in answers:
+        record = {name: answer[name] for name in ("bag", "answer", "nearest", "probability", "typicality", "rows")}
+        if "explanation" in answer:
+            record["why"] = why(answer["explanation"])
+        records.append(record | {f"p({label})": share for label, share in answer["probabilities"].items()})
+    return pd.DataFrame(records).astype({"answer": str})
 
 
 def cross_validation(
@@ -104,7 +125,8 @@ def cross_validation(
     splits = evaluation.stratified(labels, folds, seed)
     rules = [model.rule, *(rule for rule in ("blend", "thesis") if baselines and rule != model.rule)]
     methods = {_RULE_NAMES[rule]: clone(model).set_params(rule=rule, false_alarm=None) for rule in rules}
-    methods |= evaluation.rivals(model.level) if baselines else {}
+    if baselines:
+        methods |= evaluation.rivals(model.level)
     withheld = None if model.false_alarm is None else evaluation.withhold_each_class(model, data.bags, labels, splits)
     answers: dict[str, np.ndarray] = {}
     for name, method in methods.items():

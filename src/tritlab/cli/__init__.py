@@ -1,4 +1,4 @@
-"""The command line: one file a command, which parses, calls and prints. Heavy imports wait inside the commands."""
+"""The command line. Each command has a file, and imports heavy libraries only when it runs, so that help is fast."""
 
 import errno
 import io
@@ -70,7 +70,7 @@ def _describe(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Run a command. A user's mistake is one message and exit status 2."""
+    """Run a command. A user's mistake prints one message and exits with status 2."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a log or an old console may not be in Unicode
     warn = cache(lambda text: print(f"warning: {text}", file=sys.stderr))  # once, however many models a command builds

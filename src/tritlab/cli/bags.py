@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from tritlab.cli import bags_text
 from tritlab.cli.options import Answers, Folds, Ignore, LabelColumn, Report, Seed, TableOptions, grouped
-from tritlab.cli.output import JsonFlag, print_facts, print_json, print_table
+from tritlab.cli.output import JsonFlag, print_json
 from tritlab.errors import InputError
 from tritlab.progress import showing_progress
 
@@ -16,14 +17,28 @@ if TYPE_CHECKING:
     from tritlab.bags.files import BagSet
 
 app = typer.Typer(
-    help="Tell the class of a batch from many rows of measurements.", no_args_is_help=True, rich_markup_mode=None
+    help="Classify bags: groups of table rows that share one label, such as the measurements of a production batch.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
 )
 
 _TABLE = "A CSV, xlsx or Parquet file with one row for each measurement."
 
-Rule = Annotated[str, typer.Option("--rule", help="blend, thesis, or multiple-instance where one row decides.")]
+Rule = Annotated[
+    str,
+    typer.Option(
+        "--rule",
+        help="The decision rule: blend, which weighs several kinds of evidence; thesis, which is the thesis' own; "
+        "or multiple-instance, for data where a single row can decide a bag's class.",
+    ),
+]
 FalseAlarm = Annotated[
-    float | None, typer.Option("--false-alarm", help="Answer 'none of these', wrongly for this share of known bags.")
+    float | None,
+    typer.Option(
+        "--false-alarm",
+        help="Answer 'none of these' for a bag that is unlike every class. The value, such as 0.05, is the fraction "
+        "of bags of known classes that may get this answer by mistake.",
+    ),
 ]
 
 
@@ -31,14 +46,18 @@ FalseAlarm = Annotated[
 class Roles:
     """The part that each column of a labelled table plays."""
 
-    bag: Annotated[str, typer.Option(help="The column that names each row's bag.")] = "bag"
+    bag: Annotated[str, typer.Option(help="The column that says which bag each row belongs to.")] = "bag"
     label: LabelColumn = "label"
     level: Annotated[
         list[str] | None,
-        typer.Option(help="A categorical column that splits a bag; repeatable. Default: a text column 'level'."),
+        typer.Option(
+            help="A categorical column, such as a product format, whose values are modelled separately; repeatable. "
+            "The default is a text column named 'level', if there is one."
+        ),
     ] = None
     column: Annotated[
-        list[str] | None, typer.Option(help="A measurement; repeatable. Default: all other numeric columns.")
+        list[str] | None,
+        typer.Option(help="A column of measurements; repeatable. The default is all other numeric columns."),
     ] = None
     ignore: Ignore = None
 
@@ -47,7 +66,7 @@ class Roles:
 @grouped
 def fit(
     table: Annotated[Path, typer.Argument(help=_TABLE)],
-    out: Annotated[Path, typer.Option(help="Write the model here.")] = Path("model.bags"),
+    out: Annotated[Path, typer.Option(help="The model file to write.")] = Path("model.bags"),
     *,
     roles: Roles,
     rule: Rule = "blend",
@@ -56,7 +75,7 @@ def fit(
     reading: TableOptions,
     as_json: JsonFlag = False,
 ) -> None:
-    """Learn each class's fingerprint from labelled bags."""
+    """Train a classifier on a table of labelled bags."""
     from tritlab import outputs, store
     from tritlab.bags import FingerprintClassifier, results
     from tritlab.outputs import kinds
@@ -75,26 +94,28 @@ def fit(
     if as_json:
         print_json(result)
     else:
-        print_facts([*_facts(result), ("model", str(out))])
+        bags_text.fit(result)
 
 
 @app.command()
 @grouped
 def predict(
-    model: Annotated[Path, typer.Argument(help="A model from `tritlab bags fit`.")],
+    model: Annotated[Path, typer.Argument(help="A model file from tritlab bags fit.")],
     table: Annotated[Path, typer.Argument(help=_TABLE)],
     *,
     out: Answers = None,
-    bag: Annotated[str | None, typer.Option(help="The column that names each row's bag. Default: as in fit.")] = None,
+    bag: Annotated[
+        str | None, typer.Option(help="The column that says which bag each row belongs to. The default is as in fit.")
+    ] = None,
     false_alarm: FalseAlarm = None,
-    explain: Annotated[bool, typer.Option("--explain", help="Say which levels and columns decided.")] = False,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Show the columns and levels that decided each answer.")
+    ] = False,
     report: Report = None,
     reading: TableOptions,
     as_json: JsonFlag = False,
 ) -> None:
-    """Say which class each bag of a table belongs to."""
-    import pandas as pd
-
+    """Predict the class of each bag in a table."""
     from tritlab import outputs, store
     from tritlab.bags import FingerprintClassifier, results
     from tritlab.data.tables import write_table
@@ -109,36 +130,13 @@ def predict(
     if explain:
         for answer, rows in zip(answers, data.bags, strict=True):
             answer["explanation"] = results.reasons(fitted, rows)
-    why = [{"why": _why(answer["explanation"])} if explain else {} for answer in answers]
-
     if as_json:
         print_json({"false_alarm": fitted.false_alarm, "bags": answers})
     else:
-        print_facts(results.summary(answers))
-        print()
-        print_table(
-            ["bag", "answer", "nearest", *why[0], "probability", "typicality", "rows"],
-            [
-                [
-                    *(str(answer[name]) for name in ("bag", "answer", "nearest")),
-                    *reason.values(),
-                    *("-" if answer[name] is None else f"{answer[name]:.3f}" for name in ("probability", "typicality")),
-                    str(answer["rows"]),
-                ]
-                for answer, reason in zip(answers, why, strict=True)
-            ],
-            text_columns=3 + explain,
-        )
+        bags_text.predict(answers)
     with store.together():
         if out:
-            fields = ("bag", "answer", "nearest", "probability", "typicality", "rows")
-            records = [
-                {name: answer[name] for name in fields}
-                | reason
-                | {f"p({label})": share for label, share in answer["probabilities"].items()}
-                for answer, reason in zip(answers, why, strict=True)
-            ]
-            write_table(out, pd.DataFrame(records).astype({"answer": str}))
+            write_table(out, results.answer_frame(answers))
         if report:
             from tritlab.bags import pages
 
@@ -148,21 +146,27 @@ def predict(
 @app.command()
 @grouped
 def cv(
-    table: Annotated[Path | None, typer.Argument(help=f"{_TABLE} Without one, a synthetic example.")] = None,
+    table: Annotated[Path | None, typer.Argument(help=f"{_TABLE} The default is a synthetic example.")] = None,
     *,
     roles: Roles,
     rule: Rule = "blend",
     folds: Folds = 5,
     seed: Seed = 0,
-    baselines: Annotated[bool, typer.Option(help="Also run the other rule and the baselines.")] = True,
+    baselines: Annotated[
+        bool, typer.Option(help="Also score the blend and thesis rules, and simple baseline classifiers.")
+    ] = True,
     false_alarm: Annotated[
-        float | None, typer.Option(help="Also test 'none of these' at this rate, withholding each class in turn.")
+        float | None,
+        typer.Option(
+            help="Also test the answer 'none of these' at this false-alarm rate, such as 0.05, "
+            "by leaving each class out of training in turn."
+        ),
     ] = None,
     report: Report = None,
     reading: TableOptions,
     as_json: JsonFlag = False,
 ) -> None:
-    """Measure how often held-out bags are classified right."""
+    """Measure the classifier's accuracy by cross-validation."""
     from tritlab import outputs
     from tritlab.bags import FingerprintClassifier, example, results
     from tritlab.outputs import kinds
@@ -182,7 +186,7 @@ def cv(
     if as_json:
         print_json(result)
     else:
-        _print_cross_validation(result)
+        bags_text.cv(result)
     if report:
         from tritlab.bags import pages
 
@@ -201,9 +205,12 @@ def _read_labelled(path: Path, roles: Roles, reading: TableOptions) -> tuple["Ba
             table.column(name)
         except InputError as error:
             raise InputError(f"{error} Name the right one with {option}.") from error
-    if not levels and "level" in table and table.column("level") not in map(table.column, named + (ignore or [])):
-        levels = ["level"] if table.kind("level") == "text" else []
-    return split_table(table, bag, label, levels or [], columns or None, ignore or ()), levels or []
+    levels, ignore = levels or [], ignore or []
+    if not levels and "level" in table:
+        has_role = table.column("level") in map(table.column, named + ignore)
+        if not has_role and table.kind("level") == "text":
+            levels = ["level"]
+    return split_table(table, bag, label, levels, columns or None, ignore), levels
 
 
 def _read_new(path: Path, schema: Any, bag: str | None, notes: dict[str, Any], reading: TableOptions) -> "BagSet":
@@ -211,7 +218,7 @@ def _read_new(path: Path, schema: Any, bag: str | None, notes: dict[str, Any], r
     from tritlab.data.tables import read_table
 
     trained_bag = notes.get("bag", "bag")
-    # A model from Python may have columns that are numbers, while a file's are text.
+    # A model that was fitted in Python may have numbers as column names. In a file they are text.
     levels, columns = list(map(str, schema.levels)), list(map(str, schema.columns))
     table = read_table(path, expect=[bag or trained_bag, *levels, *columns], **asdict(reading))
     if bag is None and trained_bag in table:
@@ -220,50 +227,3 @@ def _read_new(path: Path, schema: Any, bag: str | None, notes: dict[str, Any], r
         warnings.warn(f"{table.source} has no column {trained_bag!r} (--bag), so all of it is one bag.", stacklevel=1)
     data = split_table(table, bag, None, levels, columns, units=notes.get("units"))
     return BagSet(data.names, [rows.set_axis(schema.levels + schema.columns, axis=1) for rows in data.bags], None)
-
-
-def _facts(result: dict[str, Any]) -> list[tuple[str, str]]:
-    from tritlab.bags.results import listed
-
-    caught = result["catch_rate"]
-    facts = [
-        ("bags", f"{result['bags']:,}, of {result['rows']:,} rows"),
-        ("classes", listed([f"{label} ({bags})" for label, bags in result["classes"].items()])),
-        ("levels", listed(result["levels"]) if result["level_columns"] else ""),
-        ("columns", listed(result["columns"])),
-        ("constant, so unused", listed(result["constant_columns"])),
-        ("empty cells", f"{result['empty_cells']:,}" if result["empty_cells"] else ""),
-        ("none of these", "" if caught is None else f"catches {caught:.0%} of a withheld class's bags"),
-    ]
-    return [(name, value) for name, value in facts if value]
-
-
-def _why(explanation: dict[str, Any]) -> str:
-    terms = [term for term in explanation["terms"] if (term["evidence"] or 0) > 0][:3]
-    places = [
-        term["column"] if term["level"] in ("", "all rows") else f"{term['column']} in {term['level']}"
-        for term in terms
-    ]
-    parts = [f"{place} {term['evidence']:+.1f}" for place, term in zip(places, terms, strict=True)]
-    return f"not {explanation['rival']}: {', '.join(parts)}"
-
-
-def _print_cross_validation(result: dict[str, Any]) -> None:
-    def count(share: dict[str, Any]) -> str:
-        return f"{share['count']} of {share['total']}"
-
-    print_facts([("data", result["source"]), *_facts(result), ("folds", str(result["folds"]))])
-    print()
-    print_table(
-        ["method", "accuracy", "right", "95% interval"],
-        [
-            [row["method"], f"{row['rate']:.1%}", count(row), "{:.1%} to {:.1%}".format(*row["interval"])]
-            for row in result["methods"]
-        ],
-    )
-    if result["withheld"]:
-        print()
-        print_table(
-            ["class withheld", "caught as none of these", "false alarms on the others"],
-            [[row["class"], count(row["caught"]), count(row["false_alarms"])] for row in result["withheld"]],
-        )

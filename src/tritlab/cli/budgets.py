@@ -1,4 +1,4 @@
-"""The options with which a command holds a model to a device's budgets."""
+"""The options that name a device, and a model's budgets of flash, RAM and latency on it."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
@@ -10,10 +10,10 @@ from tritlab.errors import unknown
 if TYPE_CHECKING:
     from tritlab.analysis.budgets import Budgets
 
-#: The exit status when a budget is broken. A user's mistake has 2.
+#: The exit status when a budget is exceeded. A user's mistake exits with 2.
 OVER_BUDGET = 1
 
-InputType = Annotated[str, typer.Option(metavar="float32|uint8", help="What the C export takes as its input.")]
+InputType = Annotated[str, typer.Option(metavar="float32|uint8", help="The element type of the C export's input.")]
 
 
 @dataclass(frozen=True)
@@ -22,17 +22,21 @@ class BudgetOptions:
 
     target: Annotated[
         str,
-        typer.Option(metavar="DEVICE", help="Where it runs: host, cortex-m4, cortex-a72, or a device's TOML file."),
+        typer.Option(
+            metavar="DEVICE",
+            help="The device that the model will run on: host (this machine), cortex-m4, cortex-a72, "
+            "or a TOML file that describes one.",
+        ),
     ] = "host"
     input_type: InputType = "float32"
     max_flash: Annotated[
-        str | None, typer.Option(metavar="SIZE", help="The most flash on a microcontroller, such as 64KB or 64KiB.")
+        str | None, typer.Option(metavar="SIZE", help="The flash budget of the C export, such as 64KB or 64KiB.")
     ] = None
     max_ram: Annotated[
-        str | None, typer.Option(metavar="SIZE", help="The most RAM on a microcontroller, such as 16KiB.")
+        str | None, typer.Option(metavar="SIZE", help="The RAM budget of the C export, such as 16KiB.")
     ] = None
     max_latency: Annotated[
-        str | None, typer.Option(metavar="TIME", help="The longest time for one input on the target, such as 5ms.")
+        str | None, typer.Option(metavar="TIME", help="The time budget for one input on --target, such as 5ms.")
     ] = None
 
     def checked(self) -> "Budgets":

@@ -16,28 +16,44 @@ from tritlab.progress import showing_progress
 def compare(
     recipe: RecipeArgument,
     method: Annotated[
-        list[str] | None, typer.Option(help="A method, or all; repeatable. The default is the recipe's own.")
+        list[str] | None,
+        typer.Option(
+            help="A quantization method to train with, such as ste or ana, or all for every one; repeatable. "
+            "The default is the recipe's own."
+        ),
     ] = None,
     vary: Annotated[
-        list[str] | None, typer.Option(metavar="KEY=V1,V2", help="Try each value of a setting; repeatable.")
+        list[str] | None,
+        typer.Option(metavar="KEY=V1,V2", help="Train with each of these values of a recipe setting; repeatable."),
     ] = None,
-    seeds: Annotated[int, typer.Option(min=1, help="Runs of each variant.")] = 1,
-    test: Annotated[bool, typer.Option(help="Show test accuracy. Leave it out while you choose settings.")] = True,
-    out: Annotated[Path | None, typer.Option(help="The folder. The default is runs/RECIPE-compare.")] = None,
+    seeds: Annotated[int, typer.Option(min=1, help="The number of random seeds to train each variant with.")] = 1,
+    test: Annotated[
+        bool, typer.Option(help="Show the score on the test set. Pass --no-test while you are still choosing settings.")
+    ] = True,
+    out: Annotated[
+        Path | None,
+        typer.Option(help="The folder to write the runs and the report to. The default is runs/RECIPE-compare."),
+    ] = None,
     *,
     how: RunOptions,
     reading: TableOptions,
     limits: BudgetOptions,
     as_json: JsonFlag = False,
 ) -> None:
-    """Train a recipe across methods, settings and seeds, beside its float twin. Finished runs are not repeated."""
+    """Train a recipe with several methods, settings and seeds, and compare them with its float baseline.
+
+    Finished runs in the folder are not repeated. With a budget, this names the program with the best validation score
+    among those that fit, and the exit status is 1 if none does.
+    """
     from tritlab.lab import comparison, fronts, lock
     from tritlab.lab.team import assemble
     from tritlab.quant.methods import BY_NAME
 
     name = Path(recipe).stem
     folder = out or Path("runs", f"{name}-compare")
-    methods = [each for given in method or () for each in (BY_NAME if given == "all" else [given])]
+    methods: list[str] = []
+    for given in method or ():
+        methods += BY_NAME if given == "all" else [given]
     variants = comparison.plan(recipe, how.changes(reading), how.data, methods, vary or (), seeds)
     budgets = limits.checked()
     needs_validation = bool(budgets) or not test

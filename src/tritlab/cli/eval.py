@@ -15,7 +15,12 @@ _BATCH, _PLACED_BATCH = 256, 16
 @grouped
 def evaluate(
     model: ModelArgument,
-    data: Annotated[str, typer.Option(metavar="PATH", help="What tritlab train takes, or a name such as digits.")],
+    data: Annotated[
+        str,
+        typer.Option(
+            metavar="PATH", help="A labelled data set: a path as for tritlab train, or a name such as digits."
+        ),
+    ],
     threads: ThreadsOption = None,
     backend: BackendOption = None,
     label: OptionalLabel = None,
@@ -23,7 +28,7 @@ def evaluate(
     reading: TableOptions,
     as_json: JsonFlag = False,
 ) -> None:
-    """Score a program on a set's test part, or on all of a set that has no parts."""
+    """Score a program on the test split of a labelled data set, or on all of a set that has no splits."""
     import numpy as np
 
     from tritlab.cli.scorer import Scorer
@@ -40,7 +45,8 @@ def evaluate(
     test = task.find(data, stored)["test"].for_program(program.classes, data)
     if test.holds_classes and test.y.max() >= program.output_shape[0]:
         raise InputError(f"{data} has the label {test.y.max()}, but the program has {program.output_shape[0]} classes.")
-    marked, batches = [], test.in_order(_PLACED_BATCH if task.is_placed else _BATCH)
+    batches = test.in_order(_PLACED_BATCH if task.is_placed else _BATCH)
+    marked = []
     for rows, inputs in zip(batches, test.read(batches), strict=True):
         x = as_batch(how.from_pixels(inputs) if isinstance(test.x, ImageFiles) else inputs, program.input_shape, data)
         if len(x) != len(rows):

@@ -12,20 +12,31 @@ from tritlab.cli.output import JsonFlag, print_facts, print_json
 
 def export(
     model: ModelArgument,
-    to: Annotated[str, typer.Option(metavar="onnx|qonnx|c|web", help="The target.")],
-    out: Annotated[Path, typer.Option(metavar="PATH", help="A file for ONNX and QONNX, or else a folder.")],
-    int2: Annotated[bool, typer.Option("--int2", help="ONNX: store weights at two bits. It needs opset 25.")] = False,
+    to: Annotated[str, typer.Option(metavar="onnx|qonnx|c|web", help="The format to write.")],
+    out: Annotated[
+        Path, typer.Option(metavar="PATH", help="The file to write for onnx and qonnx, or the folder for c and web.")
+    ],
+    int2: Annotated[
+        bool,
+        typer.Option("--int2", help="For onnx: store ternary and binary weights in two bits, which needs opset 25."),
+    ] = False,
     name: Annotated[
-        str | None, typer.Option(help="C: what files and symbols begin with. The default is the folder's name.")
+        str | None, typer.Option(help="For c: the prefix of file names and symbols. The default is the folder's name.")
     ] = None,
     input_type: InputType = "float32",
-    host: Annotated[bool, typer.Option("--host", help="C: for a PC, with vector kernels and threads.")] = False,
+    host: Annotated[
+        bool, typer.Option("--host", help="For c: use a PC's SIMD kernels and threads, not a microcontroller's.")
+    ] = False,
     activations: Annotated[
-        str, typer.Option(metavar="thresholds|quant", help="QONNX: thresholds for FINN, or Quant nodes for hls4ml.")
+        str,
+        typer.Option(
+            metavar="thresholds|quant",
+            help="For qonnx: write activations as thresholds, for FINN, or as Quant nodes, for hls4ml.",
+        ),
     ] = "thresholds",
     as_json: JsonFlag = False,
 ) -> None:
-    """Write a program as ONNX, as QONNX, as C for a microcontroller or the host, or for the web."""
+    """Export a program as ONNX, as QONNX, as C for a microcontroller or a PC, or for a web browser."""
     from tritlab.export.c.footprint import footprint
     from tritlab.runtime import graph_of, load
 

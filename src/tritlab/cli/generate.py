@@ -18,18 +18,24 @@ _CLEAR, _QUIT = "/clear", ("/exit", "/quit")
 class SamplingOptions:
     """The keywords of `Session.generate`."""
 
-    max_tokens: Annotated[int, typer.Option(min=0, help="The most tokens to write.")] = 256
-    temperature: Annotated[float, typer.Option(min=0, help="0 takes the likeliest token each time.")] = 0.0
-    top_p: Annotated[float, typer.Option(help="Draw among the likeliest tokens with this much probability.")] = 1.0
-    seed: Annotated[int | None, typer.Option(min=0, help="Makes the draws repeat.")] = None
+    max_tokens: Annotated[int, typer.Option(min=0, help="The maximum number of tokens to generate.")] = 256
+    temperature: Annotated[
+        float, typer.Option(min=0, help="The sampling temperature. 0 always takes the likeliest token.")
+    ] = 0.0
+    top_p: Annotated[
+        float, typer.Option(help="Sample only among the likeliest tokens whose probabilities add up to this.")
+    ] = 1.0
+    seed: Annotated[int | None, typer.Option(min=0, help="The random seed, to make sampling repeatable.")] = None
 
 
 @grouped
 def generate(
     model: ModelArgument,
-    prompt: Annotated[str, typer.Argument(metavar="PROMPT", help="The text to go on from, or - for standard input.")],
+    prompt: Annotated[
+        str, typer.Argument(metavar="PROMPT", help="The text to continue, or - to read it from standard input.")
+    ],
     ids: Annotated[
-        bool, typer.Option("--ids", help="Read and print token ids, as a model without a tokenizer does.")
+        bool, typer.Option("--ids", help="Read the prompt as token ids, and print token ids in place of text.")
     ] = False,
     threads: ThreadsOption = None,
     backend: BackendOption = None,
@@ -37,11 +43,12 @@ def generate(
     sampling: SamplingOptions,
     as_json: JsonFlag = False,
 ) -> None:
-    """Print what a language model writes after a prompt, as it comes."""
+    """Continue a prompt with a language model, and print the text as it is generated."""
     from tritlab.runtime import graph_of, load
 
     program = load(model)
-    session, preprocessing = program.session(threads=threads, backend=backend), graph_of(program).preprocessing
+    session = program.session(threads=threads, backend=backend)
+    preprocessing = graph_of(program).preprocessing
     text = sys.stdin.read() if prompt == "-" else prompt
     if preprocessing and preprocessing.tokenizer and not ids:
         pieces = session.generate(text, **asdict(sampling))
@@ -64,14 +71,14 @@ def generate(
 @grouped
 def chat(
     model: ModelArgument,
-    system: Annotated[str | None, typer.Option(help="A first message that tells the model how to answer.")] = None,
+    system: Annotated[str | None, typer.Option(help="The system prompt, which tells the model how to answer.")] = None,
     threads: ThreadsOption = None,
     backend: BackendOption = None,
     *,
     sampling: SamplingOptions,
     as_json: JsonFlag = False,
 ) -> None:
-    """Talk with a language model, a line at a time. /clear starts again, and /exit or Ctrl-D ends.
+    """Chat with a language model, a line at a time. /clear starts a new conversation, and /exit or Ctrl-D quits.
 
     With --json, the answers go to standard error as they come, and all messages are printed at the end.
     """
@@ -89,7 +96,8 @@ def chat(
         if line == _CLEAR:
             messages = opening
             continue
-        asked, answer = [*messages, {"role": "user", "content": line}], list[str]()
+        asked = [*messages, {"role": "user", "content": line}]
+        answer: list[str] = []
         try:
             _print(session.generate(asked, **asdict(sampling)), answer, sys.stderr if as_json else None)
         except ContextFullError as error:

@@ -1,7 +1,8 @@
-"""What all commands share in printing: `--json`, tables and units."""
+"""What all commands share in printing: `--json`, tables, units, and the advice after Ctrl-C."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 import typer
@@ -36,6 +37,17 @@ def print_facts(facts: Iterable[tuple[str, str]]) -> None:
         print(f"{name:<{width}}  {value}")
 
 
+@contextmanager
+def advising_resume(options: str, can_resume: Callable[[], bool] = lambda: True) -> Iterator[None]:
+    """After Ctrl-C, name the options with which the command goes on from where it stopped."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        if can_resume():
+            typer.echo(f"interrupted. To go on, repeat the command with {options}", err=True)
+        raise
+
+
 def duration(seconds: float) -> str:
     """Return a time to three figures, in the unit that suits it."""
     return _scaled(seconds * 1e6, ("µs", "ms", "s"))
@@ -49,4 +61,8 @@ def size(count: int) -> str:
 def _scaled(value: float, units: Sequence[str]) -> str:
     if value >= 999.5 and len(units) > 1:
         return _scaled(value / 1000, units[1:])
-    return f"{value:.{2 if value < 9.995 else 1 if value < 99.95 else 0}f} {units[0]}"
+    if value < 9.995:
+        return f"{value:.2f} {units[0]}"
+    if value < 99.95:
+        return f"{value:.1f} {units[0]}"
+    return f"{value:.0f} {units[0]}"

@@ -26,15 +26,22 @@ def run(
     inputs: Annotated[list[str], typer.Argument(metavar="INPUT...", help=_INPUTS)],
     threads: ThreadsOption = None,
     backend: BackendOption = None,
-    out: Annotated[Path | None, typer.Option(help="A folder for a segmenter's masks, one PNG file each.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="For a segmentation model: the folder to write a PNG mask of each input to.")
+    ] = None,
     threshold: Annotated[
-        float | None, typer.Option(min=0, max=1, help="A detector's least score. The default is 0.35.")
+        float | None,
+        typer.Option(min=0, max=1, help="For an object detector: the minimum score of a box. The default is 0.35."),
     ] = None,
     *,
     reading: TableOptions,
     as_json: JsonFlag = False,
 ) -> None:
-    """Print each input's answer: its class, number, boxes, shares of pixels or embedding. --json gives all scores."""
+    """Run a program on files or sentences, and print its prediction for each input.
+
+    A prediction is a class, a number, a list of boxes, each class's share of the pixels, or an embedding. With --json,
+    a classifier gives the scores of all classes.
+    """
     if out and out.exists() and not out.is_dir():
         raise FileError(f"{out} is a file, not a folder. Choose another --out.")
     from tritlab.cli.scorer import Scorer
@@ -48,8 +55,10 @@ def run(
         answers = _of_texts(scorer, inputs, asdict(reading))
     else:
         answers = _of_files(scorer, inputs, asdict(reading), threshold)
+    if out:
+        answers = _with_masks(answers, out, [model, *inputs])
     results = []
-    for label, origin, answer in _with_masks(answers, out, [model, *inputs]) if out else answers:
+    for label, origin, answer in answers:
         if as_json:
             results.append(origin | answer.record)
         else:
@@ -105,7 +114,7 @@ def _of_texts(scorer: "Scorer", arguments: list[str], table: Mapping[str, Any]) 
     from tritlab.lab.tasks.base import Answer
 
     for argument in arguments:
-        # A file's name that is mistyped must not be scored as a sentence.
+        # A mistyped file name must not be scored as a sentence.
         is_file = os.path.isfile(argument) or (len(argument.split()) == 1 and is_usual_table(Path(argument, ".")))
         for index, text in enumerate(read_texts(Path(argument), None, table) if is_file else [argument]):
             scores, is_cut = scorer.text_scores(text)

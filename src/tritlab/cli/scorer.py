@@ -15,7 +15,7 @@ from tritlab.runtime import graph_of, load
 
 
 class Scorer:
-    """Of several outputs, the scores are the first, which is the one that the names of classes belong to."""
+    """A loaded program and its task. If it has several outputs, the first holds the scores of the classes."""
 
     def __init__(self, path: Path, threads: int | None, backend: str | None, takes_text: bool = False) -> None:
         self.program, self._threads, self._backend = load(path), threads, backend
@@ -31,14 +31,15 @@ class Scorer:
             with graph_errors(path):
                 longest = self.program.max_length or math.prod(self.program.input_shape)
                 self._tokenizer = texts.Tokenizer(self.preprocessing.tokenizer_json(), longest)
-        if len(graph.inputs) > 1 + (self.preprocessing.tokenizer is not None):
+        most_inputs = 1 if self.preprocessing.tokenizer is None else 2  # a text's ids, and their mask
+        if len(graph.inputs) > most_inputs:
             names = ", ".join(graph.input_structure.names("input"))
             raise InputError(f"{path} takes {len(graph.inputs)} inputs ({names}), and a file gives only one. {advice}")
         if graph.outputs[0].dtype != "float32":
             raise InputError(f"{path} gives no scores: its first output holds {graph.outputs[0].dtype}. {advice}")
 
     def text_scores(self, text: str) -> tuple[np.ndarray, bool]:
-        """Return a text's scores, and whether it was cut. The program takes its ids, and perhaps their mask."""
+        """Return a text's scores, and whether it was truncated. The program takes its ids, and perhaps their mask."""
         [(ids, is_cut)] = self._tokenizer([text])
         if not len(ids):
             raise InputError(f"the tokenizer finds no token in {text!r:.80}.")

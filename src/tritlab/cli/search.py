@@ -7,7 +7,7 @@ import typer
 
 from tritlab.cli.budgets import OVER_BUDGET, BudgetOptions
 from tritlab.cli.options import RecipeArgument, ResumeFlag, RunOptions, RunOut, TableOptions, grouped
-from tritlab.cli.output import JsonFlag, duration, print_facts, print_json, print_table
+from tritlab.cli.output import JsonFlag, advising_resume, duration, print_facts, print_json, print_table
 from tritlab.cli.train import facts_of
 from tritlab.errors import InputError
 from tritlab.progress import showing_progress
@@ -24,7 +24,11 @@ def search(
     reading: TableOptions,
     as_json: JsonFlag = False,
 ) -> None:
-    """Learn a network's widths, layers and precisions under a device's budgets, and train it."""
+    """Search for the layer widths, depth and precisions that fit a device's budgets, and train the result.
+
+    Give at least one of --max-flash, --max-ram and --max-latency. The exit status is 1 if the trained program exceeds
+    a budget.
+    """
     from tritlab.lab import recipe as recipes
     from tritlab.lab.folder import claimed
 
@@ -40,13 +44,12 @@ def search(
         asked = searching.Record(
             recipe=resolved, budgets=vars(budgets), target=limits.target, input_type=limits.input_type
         )
-        with assemble(how.device) as team:
-            try:
-                with showing_progress() as show:
-                    result = searching.search(name, asked, folder, resume, team, Reader(how.workers), show)
-            except KeyboardInterrupt:
-                typer.echo(f"interrupted. To go on, repeat the command with --resume --out {folder.path}", err=True)
-                raise
+        with (
+            assemble(how.device) as team,
+            advising_resume(f"--resume --out {folder.path}"),
+            showing_progress() as show,
+        ):
+            result = searching.search(name, asked, folder, resume, team, Reader(how.workers), show)
     if as_json:
         print_json({**result, "folder": str(folder.path)})
     else:
