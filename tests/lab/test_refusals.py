@@ -8,12 +8,15 @@ import torch
 from PIL import Image
 
 from support.runs import TINY, assert_refused, options
+from tritlab.errors import InputError
 from tritlab.ir import limits
 from tritlab.lab import recipe
+from tritlab.lab.compression_inputs import InputOptions, read_inputs
 from tritlab.lab.problem import load_problem
 from tritlab.lab.rehearsal import rehearse
 from tritlab.lab.team import Team
 from tritlab.lab.trainer import Trainer
+from tritlab.pretrained import Pretrained
 from tritlab.quant.methods import BY_NAME
 
 
@@ -87,3 +90,10 @@ def test_the_rehearsal_refuses_no_method_and_changes_no_weight(method):
     plain.quantise()
     torch.testing.assert_close(rehearsed.model.state_dict(), plain.model.state_dict(), rtol=0, atol=0)
     assert rehearsed.model.training
+
+
+def test_a_crop_of_zero_is_refused_and_not_taken_for_the_default():
+    photos("train")
+    found = Pretrained(torch.nn.Conv2d(3, 2, 1))
+    with pytest.raises(InputError, match="its crop is not a share"):
+        read_inputs(found, "model", Path("photos"), InputOptions(crop=0.0))

@@ -56,7 +56,8 @@ class Calibration:
             tested = tested[np.argsort(-probabilities[tested].max(axis=1), kind="stable")]
             surest = [tested[: -(-len(tested) // part)] for part in (1, 2, 4)]
             bound = max(betaincinv(is_right[some].sum() + 1, (~is_right[some]).sum() + 1, _DOUBT) for some in surest)
-            trust.append(max((bound - chance) / (1 - chance) if len(tested) and chance < 1 else 0, _LEAST_TRUST))
+            shown = (bound - chance) / (1 - chance) if len(tested) and chance < 1 else 0
+            trust.append(max(shown, _LEAST_TRUST))
         return replace(self, trust=np.array(trust))
 
     def logits(self, scores: Scores) -> np.ndarray:
@@ -101,9 +102,9 @@ def _weigh(scores: Scores, labels: np.ndarray, log_prior: np.ndarray, start: np.
         likelihood = right + slip / len(log_prior)
         surplus = scores.evidence[at] - np.einsum("bc,bct->bt", probabilities, scores.evidence)
         pull = (log_weights - start) / _PRIOR_WIDTH
-        return pull @ pull / 2 - np.log(likelihood).sum(), pull / _PRIOR_WIDTH - weights * (
-            right / likelihood @ surplus
-        )
+        value = pull @ pull / 2 - np.log(likelihood).sum()
+        gradient = pull / _PRIOR_WIDTH - weights * (right / likelihood @ surplus)
+        return value, gradient
 
     # The loss is flat wherever all probabilities are 0 or 1, so the search starts from the best common scale.
     first = min((start - shift for shift in range(0, 20, 2)), key=lambda point: loss(point)[0])

@@ -78,9 +78,9 @@ class FingerprintClassifier(BagClassifier):
             "thesis" is Algorithms 2 and 3. With "multiple-instance", one row can put a bag in any class but one.
         false_alarm: if given, `predict` answers `none_label` for bags unlike any class, and for about this share of
             the bags that do belong to one.
-        none_label: by default "none of these" among text labels, and -1 among numbers.
-        theta: the thesis' relative margin, within which principal components decide.
-        n_components: the thesis' number of principal components.
+        none_label: the answer for such a bag. By default it is "none of these" among text labels, and -1 among numbers.
+        theta: for the rule "thesis", the relative margin within which principal components decide between two classes.
+        n_components: for the rule "thesis", the number of principal components.
 
     Attributes:
         classes_: the labels, in the order of `predict_proba`'s columns.
@@ -157,11 +157,10 @@ class FingerprintClassifier(BagClassifier):
             return None
         shares = []
         for label in np.unique(np.linspace(0, count - 1, _MOST_WITHHELD).round()):
-            known, withheld = ([bags[at] for at in np.flatnonzero((indices == label) == side)] for side in (0, 1))
-            with (
-                warnings.catch_warnings(action="ignore"),
-                suppress(InputError),
-            ):  # the rest may have nothing that varies
+            known = [bags[at] for at in np.flatnonzero(indices != label)]
+            withheld = [bags[at] for at in np.flatnonzero(indices == label)]
+            # The fit fails if no column varies among the other classes.
+            with warnings.catch_warnings(action="ignore"), suppress(InputError):
                 model = clone(self).set_params(false_alarm=None).fit(known, indices[indices != label])
                 least = max(self.false_alarm, 1 / (len(model.calibration_.known) + 1))
                 shares.append(np.mean(model.typicality(withheld) <= least) if len(model.calibration_.known) else 0)
@@ -174,7 +173,9 @@ class FingerprintClassifier(BagClassifier):
         if self.false_alarm is None:
             return answers
         worded = self.classes_.dtype.kind == "U"
-        none = self.none_label if self.none_label is not None else NONE_OF_THESE if worded else -1
+        none = self.none_label
+        if none is None:
+            none = NONE_OF_THESE if worded else -1
         if none in self.classes_.tolist():
             raise InputError(f"{none!r} is a class, so it cannot also mean none of them. Give another none_label.")
         if isinstance(none, str) != worded:
@@ -182,11 +183,11 @@ class FingerprintClassifier(BagClassifier):
         return np.where(self._alarms(typicality), np.array(none), answers)
 
     def predict_proba(self, bags: Iterable[Any]) -> np.ndarray:
-        """Return the probability of each of `classes_`, supposing that each bag is of one of them."""
+        """Return the probability of each of `classes_`, assuming that each bag belongs to one of them."""
         return softmax(self._assess(*self._begin_predict(bags))[0], axis=1)
 
     def typicality(self, bags: Iterable[Any]) -> np.ndarray:
-        """Return, for each bag, the share of known bags that are at least as strange: a p-value for belonging."""
+        """Return each bag's p-value for belonging to a known class: the share of training bags as unusual or more."""
         return self._assess(*self._begin_predict(bags))[1]
 
     def explain(self, bag: Any, *, label: Any = None, rival: Any = None) -> pd.DataFrame:
@@ -273,7 +274,7 @@ class FingerprintClassifier(BagClassifier):
         self._check_settings()
         rule = type(next(iter(self.levels_.values())))
         if new := [level_name(key) for key in clouds if key not in self.levels_]:
-            names = ", ".join(map(repr, new[:5])) + ", …" * (len(new) > 5)
+            names = ", ".join(map(repr, new[:5])) + (", …" if len(new) > 5 else "")
             warnings.warn(f"rows of level {names} do not count: training had no varying rows of it.", stacklevel=3)
         levels = ((cloud.bags, self.levels_[key].score(cloud)) for key, cloud in clouds.items() if key in self.levels_)
         scores = Scores.pool(
@@ -291,9 +292,8 @@ class FingerprintClassifier(BagClassifier):
             first = np.where(scores.weight > 0, -scores.evidence[..., 0], np.inf)
             second = thesis.second_moments(self.levels_, clouds, first.shape, self.n_components)
             for bag, pair in enumerate(np.argsort(first, axis=1, kind="stable")[:, :2]):
-                if np.isfinite(first[bag, pair]).all() and thesis.overruled(
-                    first[bag, pair], second[bag, pair], self.theta
-                ):
+                are_compared = np.isfinite(first[bag, pair]).all()
+                if are_compared and thesis.overruled(first[bag, pair], second[bag, pair], self.theta):
                     # The two change places, so that the answer is the likeliest class even on a tie.
                     logits[bag, pair] = logits[bag, pair[::-1]] + [0, 1e-9]
         return logits, self.calibration_.typicality(scores), factors

@@ -22,7 +22,7 @@ Splits = Sequence[tuple[np.ndarray, np.ndarray]]
 
 @dataclass(frozen=True)
 class Share:
-    """So many out of so many."""
+    """A count out of a total."""
 
     count: int
     total: int
@@ -80,7 +80,7 @@ def held_out_answers(estimator: Any, bags: Sequence[pd.DataFrame], labels: np.nd
 def withhold_each_class(
     model: FingerprintClassifier, bags: Sequence[pd.DataFrame], labels: np.ndarray, splits: Splits
 ) -> dict[Any, tuple[Share, Share]]:
-    """Train without each class in turn. Return how often "none of these" meets its test bags, and the others."""
+    """Train without each class in turn. Return how often its bags, and the others, get "none of these"."""
     outcomes = {}
     for withheld in np.unique(labels).tolist():
         caught, false = [], []

@@ -44,7 +44,7 @@ def read_bags(
         level: the categorical column or columns.
         columns: the measurements; by default every other column of numbers. A warning names those left out.
         ignore: columns that are not measurements.
-        options: `separator`, `decimal`, `encoding`, `sheet` and `header_row`, where the file leaves them in doubt.
+        options: `separator`, `decimal`, `encoding`, `sheet` and `header_row`, to override what is detected in the file.
     """
     levels = level_columns(level)
     expect = [name for name in (bag, label, *levels, *(columns or ())) if name is not None]
@@ -95,10 +95,12 @@ def split_table(
 
 def _find_measurements(table: Table, candidates: Sequence[str], units: Mapping[str, str]) -> list[str]:
     # A column without a header is most often a row index, which gives the class away in a sorted table.
-    kinds = {
-        name: "unnamed" if name in table.unnamed else "numbers" if name in units else table.kind(name)
-        for name in candidates
-    }
+    kinds: dict[str, str] = {}
+    for name in candidates:
+        if name in table.unnamed:
+            kinds[name] = "unnamed"
+        else:
+            kinds[name] = "numbers" if name in units else table.kind(name)
     for name, kind in kinds.items():
         if kind == "text":
             cells = table.text(name)

@@ -70,7 +70,8 @@ class InstanceLevel(LevelModel):
         return cls(scaler, np.array(list(map(len, parts))), means, covariances, np.eye(len(parts))[negative])
 
     def score(self, cloud: Cloud) -> Scores:
-        starts, (ratios, usual) = cloud.sizes.cumsum() - cloud.sizes, self._ratios(cloud)
+        starts = cloud.sizes.cumsum() - cloud.sizes
+        ratios, usual = self._ratios(cloud)
         largest = np.maximum.reduceat(ratios, starts, axis=1).T
         evidence = np.stack(np.broadcast_arrays(largest, 1 - self.negative, self.negative), axis=-1)
         strangeness = np.broadcast_to((-np.add.reduceat(usual, starts) / cloud.sizes)[:, None], largest.shape)

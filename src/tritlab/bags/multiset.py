@@ -110,8 +110,10 @@ def level_columns(level: Level) -> list[Any]:
 
 def as_frame(bag: Any) -> pd.DataFrame:
     """Return a bag as a DataFrame whose columns can be told apart."""
+    if isinstance(bag, Bag):
+        bag = bag.to_frame()
     try:
-        frame = bag if isinstance(bag, pd.DataFrame) else bag.to_frame() if isinstance(bag, Bag) else pd.DataFrame(bag)
+        frame = bag if isinstance(bag, pd.DataFrame) else pd.DataFrame(bag)
     except (ValueError, TypeError) as error:
         raise InputError(f"a bag must be a DataFrame or a matrix of rows, not this {type(bag).__name__}.") from error
     if not frame.columns.is_unique:

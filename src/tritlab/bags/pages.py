@@ -55,15 +55,11 @@ def write_prediction_page(
     for at in sorted(doubtful[:_BAGS]):
         bag, answer = data.bags[at], answers[at]
         why = answer.get("explanation") or (results.reasons(model, bag) if len(model.classes_) > 1 else None)
-        likeliest = np.argsort([-share for share in answer["probabilities"].values()], kind="stable")[
-            :_CLASSES_OF_A_BAG
-        ]
+        ranked = np.argsort([-share for share in answer["probabilities"].values()], kind="stable")
+        likeliest = ranked[:_CLASSES_OF_A_BAG]
         clouds = {key: cloud for key, cloud in model.schema_.clouds([bag]).items() if key in model.levels_}
-        rank = (
-            {name: place for place, name in enumerate(dict.fromkeys(term["level"] for term in why["terms"]))}
-            if why
-            else {}
-        )
+        terms = why["terms"] if why else []
+        rank = {name: place for place, name in enumerate(dict.fromkeys(term["level"] for term in terms))}
         pictures = []
         for key in sorted(clouds, key=lambda key: rank.get(level_name(key), 0))[:_LEVELS_OF_A_BAG]:
             rows = next(clouds[key].groups())

@@ -44,9 +44,11 @@ def check(body: Mapping[str, Any], calibration: Calibration, levels: list[LevelM
     if calibration.trust is not None and not ((calibration.trust > 0) & (calibration.trust <= 1)).all():
         raise ValueError("its trust is no share")
     for level in levels:
-        _check_arrays(arrays := level.arrays(), dict(sides))
+        arrays = level.arrays()
+        _check_arrays(arrays, dict(sides))
         lacking = len(fields(level)) + len(fields(level.scaler)) - 1 - len(arrays)
-        if lacking not in (0, _NEWER_ARRAYS) or len(calibration.weights) != len(level.PRIOR) - bool(lacking):
+        terms = len(level.PRIOR) - 1 if lacking else len(level.PRIOR)
+        if lacking not in (0, _NEWER_ARRAYS) or len(calibration.weights) != terms:
             raise ValueError("its terms of evidence do not fit their weights")
         columns, spread = level.scaler.columns, level.scaler.spread
         if not len(columns) or columns[0] < 0 or (np.diff(columns, append=len(known.names.columns)) <= 0).any():

@@ -36,7 +36,8 @@ class ThesisLevel(LevelModel):
             own = cloud.select(labels[cloud.bags] == label)
             rows = len(own.rows)
             mean, covariance = Moments.of(own, scaler, np.ones(len(own))).estimate()
-            covariance *= rows / (rows - 1) if rows > 1 else 1
+            if rows > 1:
+                covariance *= rows / (rows - 1)
             covariance += _THICKNESS * np.diag(np.maximum(covariance.diagonal(), 1))
             m, s = 0.0, 1.0
             if rows > 1:

@@ -59,7 +59,8 @@ def listed_names(files: Iterable[Path]) -> list[str] | None:
 def paired(root: Path, pictures: Sequence[Path], labels: Iterable[Path]) -> tuple[dict[Path, Path], list[Path]]:
     """Return each image's file of labels, and the files that belong to no image.
 
-    The two have one name, in folders that differ only as images and labels do. A name that is unique needs no more.
+    The two have the same name, and their paths differ only in folders such as images/ and labels/. If only one image
+    has that name, the folders do not matter.
     """
 
     def folders(path: Path) -> tuple[str, ...]:
@@ -111,7 +112,7 @@ def parts_of(root: Path, pictures: Sequence[Path], files: Iterable[Path], lists:
 
 
 def settled(parts: Mapping[Path, str | None]) -> dict[Path, str]:
-    """Return the images that have a part. If none is for training, those without a part are."""
+    """Return the images that have a part. If there is no training part, the images without a part become it."""
     if "train" not in parts.values():
         return {path: part or "train" for path, part in parts.items()}
     warn_of([path for path, part in parts.items() if not part], "being in none of the parts")

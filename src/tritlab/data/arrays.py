@@ -29,9 +29,11 @@ def read_idx(path: Path) -> np.ndarray:
         dtype = np.dtype(_IDX_TYPES[code])
         size = math.prod(shape) * dtype.itemsize
         data = packed.read_up_to(file, size + 1)
-    if len(data) != size or size == 0:
-        problem = "is cut short" if len(data) < size else "has extra bytes" if data else "is empty"
+    if len(data) != size:
+        problem = "is cut short" if len(data) < size else "has extra bytes"
         raise FileError(f"{path} {problem}: its header announces the shape {shape}.")
+    if not size:
+        raise FileError(f"{path} is empty: its header announces the shape {shape}.")
     return np.frombuffer(data, dtype).astype(dtype.newbyteorder("="), copy=False).reshape(shape)
 
 

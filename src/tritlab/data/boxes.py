@@ -105,7 +105,7 @@ def _coco(root: Path, pictures: list[Path], files: list[Path]) -> _Found | None:
 
 
 def _coco_picture(name: str, candidates: list[Path], source: Path, part: str | None, root: Path) -> Path:
-    """Return the image of that name. Of several: one that the name's folders fit, beside the file, or in its part."""
+    """Return the image of that name. Of several, prefer the name's own path, then the file's folder, then its part."""
     tests = (
         lambda path: composed(path.as_posix()).endswith(f"/{name}"),
         lambda path: os.path.commonpath([path, source]) == str(source.parent),
@@ -145,7 +145,7 @@ def _targets(
     every = [box for own in boxes for box in own]
     if not every:
         raise FileError(f"{source} holds no box that has an area.")
-    used = sorted({box.name for box in every}, key=lambda name: (name.isdecimal() * len(name), name))
+    used = sorted({box.name for box in every}, key=lambda name: (len(name) if name.isdecimal() else 0, name))
     places = {name: place for place, name in enumerate(dict.fromkeys(names or used))}
     indices = np.array([places[box.name] for box in every])
     classes = Split(indices, indices, tuple(places)).for_program(known, source)

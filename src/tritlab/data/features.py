@@ -69,13 +69,14 @@ def label_column(table: "Table", label: str | None) -> str:
 
 
 def choose(table: "Table", label: str, ignore: Sequence[str], rows: np.ndarray, units: bool = True) -> Features:
-    """Decide the inputs from the training `rows`. An empty number stands for the median there.
+    """Decide the inputs from the training `rows`. An empty cell in a column of numbers gets their median.
 
     Without `units`, cells such as 40% are text.
     """
     ignored = {label, *map(table.column, ignore)}
     features: list[tuple[str, str | None, float, str]] = []
     left_out = []
+    most_categories = min(_MAX_CATEGORIES, max(2, len(rows) // 2))
     for column in (column for column in table.columns if column not in ignored):
         unit = table.unit(column) if units and column.casefold() not in _IDENTIFIERS else ""
         kind = "numbers" if unit else table.kind(column)
@@ -85,7 +86,7 @@ def choose(table: "Table", label: str, ignore: Sequence[str], rows: np.ndarray, 
             features.append((column, None, float(np.nanmedian(values)), unit))
         elif kind != "text":
             left_out.append(f"{column!r} (empty)")
-        elif len(seen := sorted(set(spelt_alike(table, column)[rows]))) > min(_MAX_CATEGORIES, max(2, len(rows) // 2)):
+        elif len(seen := sorted(set(spelt_alike(table, column)[rows]))) > most_categories:
             left_out.append(f"{column!r} (text with {len(seen):,} different values)")
         else:
             features += [(column, category, 0.0, "") for category in seen]

@@ -105,12 +105,13 @@ def _has_input(folder: Path, endings: tuple[str, ...], seen: set[Path]) -> bool:
         return False
     seen.add(place)
     with file_errors("read", folder), os.scandir(folder) as found:
-        return any(
-            _has_input(Path(entry.path), endings, seen)
-            if os.path.isdir(entry)
-            else entry.name.lower().endswith(endings)
-            for entry in filter(_is_visible, found)
-        )
+        for entry in filter(_is_visible, found):
+            if os.path.isdir(entry):
+                if _has_input(Path(entry.path), endings, seen):
+                    return True
+            elif entry.name.lower().endswith(endings):
+                return True
+    return False
 
 
 def holds_loose_inputs(folder: Path, media: Media = IMAGES) -> bool:
@@ -144,7 +145,8 @@ def list_classes(folder: Path, root: Path, media: Media, compose: bool = True) -
     skipped: list[str] = []
     for entry in sorted(entries(folder), key=lambda entry: spell(entry.name)):
         if not os.path.isdir(entry):
-            skipped += [entry.path] * entry.name.lower().endswith(endings)
+            if entry.name.lower().endswith(endings):
+                skipped.append(entry.path)
             continue
         files = list(files_under(Path(entry.path), {folder.resolve()}))
         found = [os.fsencode(os.path.relpath(file, folder)) for file in files if file.lower().endswith(endings)]
@@ -177,7 +179,7 @@ def images_under(folder: Path) -> list[Path]:
 
 
 def files_under(folder: Path, seen: set[Path]) -> Iterator[str]:
-    """Yield the files under a folder. One that links lead to again is not listed again."""
+    """Yield the files under a folder. A folder that several links lead to is listed once."""
     if (place := folder.resolve()) not in seen:
         seen.add(place)
         for entry in entries(folder):

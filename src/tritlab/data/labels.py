@@ -19,7 +19,8 @@ _DIGITS = re.compile(r"([+-]?)(\d*)(?:\.(\d*))?")
 
 def spelt_alike(table: "Table", column: str) -> np.ndarray:
     """Return a column's text, with each word in its commonest spelling."""
-    cells, usual = table.text(column), dict[str, str]()
+    cells = table.text(column)
+    usual: dict[str, str] = {}
     spelling = {cell: usual.setdefault(essence(cell), cell) for cell, _ in Counter(cells).most_common()}
     return np.array([spelling[cell] for cell in cells], object)
 
@@ -35,12 +36,13 @@ def numeral(cell: str, value: float) -> str:
     for plain in text.replace(",", ""), text.replace(".", "").replace(",", "."):
         if (match := _DIGITS.fullmatch(plain)) and float(plain) == value:
             whole, fraction = match[2] or "0", match[3] or ""
-            return "-" * (value < 0) + whole + f".{fraction}" * bool(fraction.strip("0"))
+            sign = "-" if value < 0 else ""
+            return f"{sign}{whole}.{fraction}" if fraction.strip("0") else f"{sign}{whole}"
     return cell
 
 
 def scores(cells: Iterable[str], values: np.ndarray, source: str) -> np.ndarray:
-    """Return labels as their `values`, unless that would make one of two. Then they are names, and None if empty."""
+    """Return the labels' `values`. If that would merge two labels, as 3.1 and 3.10, return names (None if empty)."""
     pairs = zip(cells, values.tolist(), strict=True)
     names = [None if np.isnan(value) else numeral(cell, value) for cell, value in pairs]
     distinct = {(value, name) for value, name in zip(values.tolist(), names, strict=True) if name}
@@ -63,8 +65,8 @@ def classes_in(table: "Table", column: str, by_value: bool = False) -> tuple[np.
         words, y = np.unique(text, return_inverse=True)
         return y, tuple(words)
     cells, first, codes = np.unique(text, return_index=True, return_inverse=True)
-    name = (lambda _, value: _shortest(value)) if by_value else numeral
-    keys = [(value, name(cell, value)) for cell, value in zip(cells, values[first].tolist(), strict=True)]
+    pairs = zip(cells, values[first].tolist(), strict=True)
+    keys = [(value, _shortest(value) if by_value else numeral(cell, value)) for cell, value in pairs]
     places = {key: place for place, key in enumerate(sorted(set(keys)))}
     _warn_of_twins(places, f"{table.source}, column {column!r}")
     return np.array([places[key] for key in keys])[codes], tuple(name for _, name in places)

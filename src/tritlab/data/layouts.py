@@ -19,7 +19,7 @@ _MAX_WRAPPERS = 4  # a link can lead back to its own folder
 
 
 def named_parts(paths: Iterable[Path]) -> dict[str, Path]:
-    """Return those that are named just as a part is, but for an ending. Of two for one part, the later counts."""
+    """Return the paths with a part's plain name, such as train or val.csv. Of two for one part, the later counts."""
     return {part: path for path in paths if (part := PART_NAMES.get(path.name.lower().partition(".")[0]))}
 
 
@@ -65,7 +65,8 @@ def class_parts(root: Path, classes: Collection[str], media: Media = IMAGES) -> 
         )
     unlabelled = []
     for part, path in parts.items():
-        own = class_folders(inner := _unwrapped(path, classes, media), media)
+        inner = _unwrapped(path, classes, media)
+        own = class_folders(inner, media)
         if len(own) > 1 or (own and (_is_among(own[0], classes) or not is_trained)):
             found[part] = inner
         else:
@@ -125,7 +126,8 @@ def _warn_if_parts(folder: Path, classes: list[Path], media: Media) -> None:
     shared: set[str] | None = None
     for path in classes:
         own = {inner.name for inner in class_folders(path, media)}
-        if len(shared := own if shared is None else shared & own) < 2:
+        shared = own if shared is None else shared & own
+        if len(shared) < 2:
             return
     if shared and len(classes) > 1:
         warnings.warn(
@@ -136,4 +138,5 @@ def _warn_if_parts(folder: Path, classes: list[Path], media: Media) -> None:
 
 
 def _listed(paths: Collection[Path | str]) -> str:
-    return ", ".join(repr(Path(path).name) for path in list(paths)[:3]) + ", …" * (len(paths) > 3)
+    first = ", ".join(repr(Path(path).name) for path in list(paths)[:3])
+    return f"{first}, …" if len(paths) > 3 else first

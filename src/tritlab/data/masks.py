@@ -128,7 +128,8 @@ def _values(masks: Sequence[_Mask], known: Sequence[str] | None) -> list[list[st
     is_grey = all(len(set(colour)) == 1 for _, colour in entries)
     by_index = not tells_apart or (is_consistent and not is_grey)
     odd = [m for m in masks if not (by_index and m.indices) and any(len(set(colour)) > 1 for colour in m.colours)]
-    if known[0].startswith("#") if known else odd:
+    is_in_colours = known[0].startswith("#") if known else bool(odd)
+    if is_in_colours:
         if len(odd) * 10 < len(masks) and not known:
             raise FileError(f"{odd[0].path} is in colours, but nearly all other masks hold numbers.")
         return [["#{:02x}{:02x}{:02x}".format(*colour) for colour in mask.colours] for mask in masks]

@@ -1,4 +1,4 @@
-"""When two spellings are one name."""
+"""Deciding whether two spellings are the same name."""
 
 import unicodedata
 from collections.abc import Callable, Iterable

@@ -1,4 +1,4 @@
-"""Reading compressed files, up to the point where one shows itself to be a bomb."""
+"""Reading compressed files, with a limit on their growth that stops a decompression bomb."""
 
 import bz2
 import gzip

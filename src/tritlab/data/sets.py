@@ -46,7 +46,7 @@ class Reading:
     test_share: float | None = None
     #: The keywords of `read_table` that the user gave.
     table: Mapping[str, Any] = field(default_factory=dict)
-    #: Those of the program that the set is for. They tell a lone class's folder from one that wraps the set.
+    #: The classes of the program that the set is for. They tell a lone class's folder from one that wraps the set.
     classes: Sequence[str] | None = None
     rules: int = RULES
     resampling: str = "bilinear"
@@ -125,9 +125,10 @@ def _readers(source: str | Path, reading: Reading) -> Readers:
     if isinstance(source, str) and is_reference(source):
         parts = supplied.call(source, reading.numeric)
         return {part: partial(parts.__getitem__, part) for part in parts}
-    path = (
-        downloads.fetch(source) if isinstance(source, str) and source in downloads.SETS else Path(source).expanduser()
-    )
+    if isinstance(source, str) and source in downloads.SETS:
+        path = downloads.fetch(source)
+    else:
+        path = Path(source).expanduser()
     if not path.exists():
         raise FileError(f"{path} does not exist, and is not one of the named sets: {', '.join(NAMES)}.")
     if path.is_dir():

@@ -48,14 +48,15 @@ def read_sound(path: Path, rate: int, samples: int) -> np.ndarray:
     if not np.isfinite(x := np.concatenate(blocks)).all():
         raise FileError(f"{path} holds samples that are NaN or infinite.")
     x = resample_poly(x - x.mean(), rate, own_rate)
-    if (spare := len(x) - samples) > 0:
+    if len(x) > samples:
         energy = np.concatenate([[0], np.cumsum(x**2)])
         windows = energy[samples:] - energy[:-samples]
         # Many stretches hold all of a short word. The middle one has it in its centre.
         loudest = np.flatnonzero(windows >= 0.99 * windows.max())
         x = x[loudest[len(loudest) // 2] :][:samples]
     else:
-        x = np.pad(x, (-spare // 2, -spare - -spare // 2))
+        missing = samples - len(x)
+        x = np.pad(x, (missing // 2, missing - missing // 2))
     return (x * (_PEAK / (np.abs(x).max() or 1))).round().astype(np.int16)
 
 

@@ -59,9 +59,11 @@ def _split(source: str, part: Any, classes: list[str] | None, numeric: bool) -> 
         return checked(source, np.asarray(part[0]), np.asarray(part[1]), classes, numeric)
     if hasattr(part, "shape") or not hasattr(part, "__getitem__") or not len(part) or not _is_pair(part[0]):
         raise InputError(f"{source} must be a pair of arrays (x, y), or a Dataset of (input, label).")
-    shapes, labels = zip(
-        *((np.shape(x), np.asarray(y)) for x, y in map(part.__getitem__, range(len(part)))), strict=True
-    )
+    shapes, labels = [], []
+    for row in range(len(part)):
+        x, y = part[row]
+        shapes.append(np.shape(x))
+        labels.append(np.asarray(y))
     if len(set(shapes)) > 1:
         odd = next(row for row, shape in enumerate(shapes) if shape != shapes[0])
         raise InputError(

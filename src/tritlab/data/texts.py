@@ -28,7 +28,7 @@ def read_texts(path: Path, column: str | None, options: Mapping[str, Any]) -> li
         texts = list(features.read(path, [column], options).text(column))
     elif features.is_table(path) and ".txt" not in path.name.lower():
         table = features.read(path, _USUAL_COLUMNS, options)
-        texts = _wordiest([[name * (name not in table.unnamed), *table.text(name)] for name in table.columns])
+        texts = _wordiest([["" if name in table.unnamed else name, *table.text(name)] for name in table.columns])
     else:
         texts = list(text_lines(path, options.get("encoding"))())
     texts = [text.strip() for text in texts if text.strip()]
@@ -40,7 +40,8 @@ def read_texts(path: Path, column: str | None, options: Mapping[str, Any]) -> li
 def _wordiest(columns: Sequence[Sequence[str]]) -> list[str]:
     """Return the texts of the column with the most words. Its first cell is its name, unless that reads like a text."""
     cells = max(columns, key=lambda column: sum(len(cell.split()) for cell in column), default=[""])
-    return list(cells[len(cells[0].split()) <= _NAME_WORDS :])
+    has_name = len(cells[0].split()) <= _NAME_WORDS
+    return list(cells[1:] if has_name else cells)
 
 
 class Tokenizer:

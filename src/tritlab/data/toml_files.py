@@ -37,8 +37,9 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def _culprit(text: str, message: str) -> str:
-    """Quote the line that a message names, with escapes for what looks like a space or a quotation mark and is none."""
+    """Quote the line that a message names, in ASCII, so that look-alikes of spaces and quotation marks show."""
     if not (number := re.search(r"at line (\d+)", message)):
         return ""
     line = text.split("\n")[int(number[1]) - 1]
-    return f" It reads {line[:80]!a}." + " Write a path with backslashes in 'single quotes'." * ("\\" in line)
+    advice = " Write a path with backslashes in 'single quotes'." if "\\" in line else ""
+    return f" It reads {line[:80]!a}.{advice}"

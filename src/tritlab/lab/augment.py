@@ -19,9 +19,10 @@ def colour_axes(images: Tensor) -> Tensor:
 
 
 def augment(x: Tensor, settings: Augment, white: float = 255.0, axes: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    """Return each image changed by amounts drawn for it alone. `axes` is `colour_axes` of the set. Outside it is 0.
+    """Return the images, each changed by its own random amounts, and each one's move. Uncovered pixels are 0.
 
-    Each image's move comes with it: the affine map from its new places to its old, which run from -1 to 1.
+    A move is the affine map from an image's new coordinates to its old ones, which both run from -1 to 1. `axes` is
+    `colour_axes` of the set.
     """
     moves = torch.eye(2, 3, device=x.device).repeat(len(x), 1, 1)
     if settings.area < 1 or settings.shift or settings.rotate or settings.zoom:
@@ -86,7 +87,7 @@ def _grey(x: Tensor) -> Tensor:
 
 
 def _cropped(x: Tensor, pad: int) -> tuple[Tensor, Tensor]:
-    """Move each image by whole pixels, and return by how much across and down, where a side is 2."""
+    """Move each image by whole pixels, and also return its shift across and down, in units of half a side."""
     windows = functional.pad(x, (pad,) * 4).unfold(2, x.shape[2], 1).unfold(3, x.shape[3], 1)
     top, left = torch.randint(2 * pad + 1, (2, len(x)), device=x.device)
     shifts = torch.stack([2 * (left - pad) / x.shape[3], 2 * (top - pad) / x.shape[2]], dim=1)

@@ -14,7 +14,7 @@ from tritlab.store import file_errors
 
 @contextmanager
 def logging_to(folder: Path | None, history: list[Epoch], metric: Metric) -> Iterator[Callable[[], None]]:
-    """Yield the function that logs the latest epoch of `history`. The log that a broken run left is written anew."""
+    """Yield the function that logs the latest epoch of `history`. A resumed run's log is written anew."""
     if folder is None or find_spec("tensorboard") is None:
         yield lambda: None
         return
@@ -34,12 +34,10 @@ def logging_to(folder: Path | None, history: list[Epoch], metric: Metric) -> Ite
     def epoch(number: int) -> Any:
         values = []
         for name, figure in history[number - 1].as_record(metric).items():
-            figures = (
-                {f"{name}/{layer}": v for layer, v in figure.items()} if isinstance(figure, dict) else {name: figure}
-            )
-            values += [
-                Summary.Value(tag=tag, simple_value=value) for tag, value in figures.items() if value is not None
-            ]
+            if isinstance(figure, dict):
+                values += [Summary.Value(tag=f"{name}/{layer}", simple_value=own) for layer, own in figure.items()]
+            elif figure is not None:
+                values.append(Summary.Value(tag=name, simple_value=figure))
         return Event(step=number, summary=Summary(value=values))
 
     with file_errors("create", folder):

@@ -26,10 +26,10 @@ KIND, VERSION = "checkpoint", 1
 #: For each finished fold of a cross-validation: its score times its count of inputs, and that count.
 Folds = list[tuple[float, int]]
 
-#: The settings by which a run that diverged, or ran out of memory, can be saved.
+#: The settings that may change on resuming, to rescue a run that diverged or ran out of memory.
 ADJUSTABLE = ("learning_rate", "shadow_learning_rate", "batch_size", "precision")
 
-# A tensor of JSON. The first release passes over a tensor that it does not know, but not over a key of the body.
+# JSON, stored as a tensor: the first release ignores a tensor that it does not know, but refuses an unknown body key.
 _IDENTITY = "data/identity"
 
 _MOMENTS = {
@@ -76,11 +76,13 @@ def read(path: Path, recipe: Recipe, may_adjust: bool) -> store.Contents:
     contents = store.load(path, KIND, VERSION)
     with store.body_errors(path, KIND):
         body = _Body.model_validate_json(json.dumps(contents.body))
-        done, stages = len(body.history), (0, body.recipe.float_epochs, body.recipe.epochs)
-        if not stages[body.quantised] <= done <= stages[body.quantised + 1]:
+        done, float_epochs = len(body.history), body.recipe.float_epochs
+        least, most = (float_epochs, body.recipe.epochs) if body.quantised else (0, float_epochs)
+        if not least <= done <= most:
             raise ValueError("its history does not fit its recipe")
     changed = changes(body.recipe, recipe)
-    if set(changed) - set(ADJUSTABLE * may_adjust):
+    allowed = ADJUSTABLE if may_adjust else ()
+    if any(key not in allowed for key in changed):
         raise refusal(f"the run in {path.parent}", changed)
     if changed:
         warnings.warn(f"the run goes on with other settings. Up to epoch {done}, {_listed(changed)}.", stacklevel=2)
@@ -99,12 +101,14 @@ def _listed(changed: dict[str, object]) -> str:
 
 
 def changes(before: Recipe, now: Recipe) -> dict[str, object]:
-    """Return the earlier value of each setting that differs, unless it only names another place."""
+    """Return the earlier value of each setting that differs, unless only a file's location has changed."""
 
     def essence(key: str, value: object) -> object:
         if key in PLACES and isinstance(value, str) and is_reference(value):
             return value.rpartition(":")[2]
-        return None if key == "data.path" else bool(value) if key == "network.weights" else value
+        if key == "data.path":
+            return None
+        return bool(value) if key == "network.weights" else value
 
     new = now.settings()
     return {key: value for key, value in before.settings().items() if essence(key, value) != essence(key, new[key])}
@@ -129,7 +133,8 @@ def restore(trainer: Trainer, contents: store.Contents, path: Path) -> None:
         trainer.quantise()
     own = trainer.model.state_dict()
     try:
-        for state in parts["best"] or own, own | parts["average"], parts["model"]:  # the first two, to see them fit
+        # The best and the averaged weights are loaded only to check that they fit.
+        for state in parts["best"] or own, own | parts["average"], parts["model"]:
             trainer.model.load_state_dict(state)
         if trainer.teacher is not None:
             trainer.teacher.load_state_dict(parts["teacher"])
@@ -149,7 +154,8 @@ def _restore_optimizer(
     groups, state = trainer.optimizer.param_groups, {}
     for group, rate in zip(groups, rates, strict=True):
         group["peak"] = rate * (getattr(trainer.recipe, group["setting"]) / getattr(before, group["setting"]))
-    for index, parameter in enumerate(parameter for group in groups for parameter in group["params"]):
+    parameters = [parameter for group in groups for parameter in group["params"]]
+    for index, parameter in enumerate(parameters):
         if moments := parts[f"optimizer/{index}"]:
             # The fused optimiser trusts its state, and walks it in the memory order of the parameter.
             state[index] = {

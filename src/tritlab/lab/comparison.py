@@ -1,4 +1,4 @@
-"""One recipe across methods, settings and seeds, on an equal budget and with its float twin."""
+"""One recipe across methods, settings and seeds, on an equal budget and with its float baseline."""
 
 import hashlib
 import itertools
@@ -33,7 +33,7 @@ VERSION = 1
 NEEDS_VALIDATION = "budgets and --no-test go by validation accuracy"
 
 _ROUNDS = 15  # a shared core can change its speed for seconds at a time
-#: Settings that change nothing in a float twin, so that one twin serves all of their values.
+#: Settings that change nothing in a float baseline, so that one baseline serves all of their values.
 _QUANTISED_ONLY = ("quantize", "anneal", "shadow_learning_rate", "pretrain", "distill", "temperature")
 
 
@@ -53,7 +53,7 @@ class Variant:
         return ", ".join([self.method, *self.settings])
 
     def folders(self, root: Path) -> list[RunFolder]:
-        """Return each seed's folder. The digest keeps apart the names that differ only in what a path cannot hold."""
+        """Return each seed's folder. The hash tells apart names that differ only in characters that are replaced."""
         words = re.sub(r"[^\w.=]+", "-", self.name, flags=re.ASCII)[:80]
         digest = hashlib.sha256(self.name.encode()).hexdigest()[:6]
         return [RunFolder(root / f"{words}-{digest}" / f"seed-{recipe.seed}") for recipe in self.recipes]
@@ -62,13 +62,15 @@ class Variant:
 def plan(
     source: str, settings: Sequence[str], data: Path | None, methods: Sequence[str], varied: Sequence[str], seeds: int
 ) -> list[Variant]:
-    """Return each method with each combination of the `KEY=V1,V2` in `varied`, and then the float twins."""
+    """Return each method with each combination of the `KEY=V1,V2` in `varied`, and then the float baselines."""
     base = recipes.load(source, settings, data)
     choices = [_choices(text) for text in varied]
     variants: dict[str, Variant] = {}
     for method in [*(methods or [base.quantize.method]), "float"]:
         for combination in itertools.product(*choices):
-            own = tuple(s for s in combination if method != "float" or re.split("[.=]", s)[0] not in _QUANTISED_ONLY)
+            own = combination
+            if method == "float":
+                own = tuple(each for each in combination if re.split("[.=]", each)[0] not in _QUANTISED_ONLY)
             chosen = [*settings, *own, f"quantize.method={method}"]
             seeded = (recipes.load(source, [*chosen, f"seed={base.seed + n}"], data) for n in range(seeds))
             variant = Variant(own, tuple(seeded))
@@ -99,11 +101,12 @@ def train_all(
     needs_validation: bool = False,
 ) -> None:
     """Carry out every run that is not finished, each from its checkpoint if it has one. All are checked first."""
-    reader, runs = run.Reader(workers), list[tuple[str, Recipe, RunFolder]]()
+    reader = run.Reader(workers)
+    runs: list[tuple[str, Recipe, RunFolder]] = []
     for variant in variants:
         first = len(runs)
         for recipe, folder in zip(variant.recipes, variant.folders(root), strict=True):
-            # A seed changes no refusal, so one rehearsal serves a variant.
+            # No check depends on the seed, so a variant is rehearsed only once.
             if prepared := run.prepare(recipe, folder, team, reader, rehearses=len(runs) == first):
                 runs.append((variant.name, recipe, folder))
                 if needs_validation and not recipe.folds and not len(prepared[0].problem.validation):
@@ -163,13 +166,15 @@ def choose(rows: list[dict[str, Any]], budgets: Budgets, target: str, input_type
     for index, row in enumerate(rows):
         if row["program"]:
             row["over_budget"] = [str(breach) for breach in budgets.check(load(row["program"]), target, input_type)]
-            fitting += [] if row["over_budget"] else [index]
+            if not row["over_budget"]:
+                fitting.append(index)
     return max(fitting, key=lambda index: (rows[index]["validation"]["mean"], -rows[index]["bytes"]), default=None)
 
 
 def _validation(result: dict[str, Any], metric: Metric) -> float | None:
-    score: float | None = result[f"validation_{metric.key}"]
-    return result["cross_validation"][metric.key] if result["cross_validation"] else score
+    folds = result["cross_validation"]
+    score: float | None = folds[metric.key] if folds else result[f"validation_{metric.key}"]
+    return score
 
 
 def _levels(program: Program) -> dict[str, str]:

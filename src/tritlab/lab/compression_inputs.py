@@ -30,7 +30,7 @@ _USUAL_SIDE, _SIZES_SEEN = 224, 20
 
 @dataclass(frozen=True)
 class InputOptions:
-    """What the user says of the inputs. Each entry takes the place of the model's own."""
+    """The user's options for reading the inputs. Each one that is given overrides the model's own setting."""
 
     image_size: int | None = None
     mean: tuple[float, ...] = ()
@@ -44,7 +44,7 @@ class InputOptions:
 
 @dataclass(frozen=True)
 class Inputs:
-    """The batches are in a shuffled order that is always the same, since only the first may be read."""
+    """Calibration inputs. They are shuffled, always in the same way, since only the first batches may be read."""
 
     batches: Iterable[Example]
     example: Example
@@ -72,14 +72,13 @@ def read_inputs(found: Pretrained, source: str, data: Path, options: InputOption
 
 
 def _passages(found: Pretrained, path: Path, options: InputOptions) -> Inputs:
-    """A language model gets the lines as one text, in passages of one length. Each begins as any text does."""
+    """A language model gets the lines as one text, cut into equal passages that each begin with its start token."""
     definition, longest = found.tokenizer.to_str(), options.max_length or found.max_length
     assert longest
-    tokenizer, text = (
-        parsed_tokenizer(definition),
-        "\n".join(texts.read_texts(path, options.column, options.table)),
-    )
-    ids, opening = tokenizer.encode(text[:_MOST_CHARACTERS], add_special_tokens=False).ids, tokenizer.encode("").ids[:1]
+    tokenizer = parsed_tokenizer(definition)
+    text = "\n".join(texts.read_texts(path, options.column, options.table))
+    ids = tokenizer.encode(text[:_MOST_CHARACTERS], add_special_tokens=False).ids
+    opening = tokenizer.encode("").ids[:1]
     length = min(min(_PASSAGE, longest) - len(opening), len(ids) // _LEAST_PASSAGES)
     if length < 1:
         raise InputError(f"{path} has only {len(ids)} tokens. Give some tens of thousands.")
@@ -109,7 +108,8 @@ def _texts(found: Pretrained, path: Path, options: InputOptions) -> Inputs:
     tokenizer, lines = texts.Tokenizer(definition, longest), texts.read_texts(path, options.column, options.table)
     parameters = list(inspect.signature(found.model.forward).parameters)
     names = ["input_ids" if "input_ids" in parameters else parameters[0]]
-    names += ["attention_mask"] * ("attention_mask" in parameters)
+    if "attention_mask" in parameters:
+        names.append("attention_mask")
     order = np.random.default_rng(0).permutation(len(lines))
 
     def batches() -> Iterator[Example]:
@@ -132,13 +132,14 @@ def _images(found: Pretrained, source: str, folder: Path, options: InputOptions)
     if not (shape and how):
         shape, how = _guessed(found.model, paths)
     shape = (shape[0], options.image_size, options.image_size) if options.image_size else shape
+    mean, std = options.mean or how.mean, options.std or how.std
+    if options.std and not mean:
+        mean = (0.0,)
+    if options.mean and not std:
+        std = (1.0,)
+    mean, std = (each * shape[0] if len(each) == 1 else each for each in (mean, std))
     try:
-        mean, std = (
-            options.mean or how.mean or (0.0,) * bool(options.std),
-            options.std or how.std or (1.0,) * bool(options.mean),
-        )
-        mean, std = (each * shape[0] if len(each) == 1 else each for each in (mean, std))
-        how = replace(how, crop=options.crop or how.crop, mean=mean, std=std)
+        how = replace(how, crop=how.crop if options.crop is None else options.crop, mean=mean, std=std)
     except InvalidGraphError as error:
         raise InputError(f"cannot prepare the images: {error}.") from error
     if len(how.mean) not in (0, shape[0]):
@@ -168,7 +169,7 @@ def _images(found: Pretrained, source: str, folder: Path, options: InputOptions)
 
 
 def _guessed(model: nn.Module, paths: list[Path]) -> tuple[tuple[int, ...], Preprocessing]:
-    """Small images of one size keep it, and photos are read as for ImageNet."""
+    """Guess a model's input. Small images that all have one size keep it, and others are read as for ImageNet."""
     channels = next((layer.in_channels for layer in model.modules() if isinstance(layer, nn.Conv2d)), 3)
     how = _IMAGENET if channels == 3 else Preprocessing(1.0, _IMAGENET.crop)
     sizes = {images.size_of(path) for path in paths[:_SIZES_SEEN]}

@@ -34,7 +34,7 @@ RESULT_VERSION = 1
 _COMPRESSED = 0.97  # the share of the time before compiling and timing
 _TIMED_ROUNDS, _TIMED_TOKENS = 5, 32
 _WORDING = ("chat_template", "special_tokens_map")
-_NAME_BYTES, _DETAIL_BYTES = 4, 512  # that the header takes beside a class's name, and for the preprocessing
+_NAME_BYTES, _DETAIL_BYTES = 4, 512  # the header's overhead for each class's name, and for the preprocessing
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,7 @@ def _speed(program: Program, outcome: pipeline.Outcome, on_progress: OnProgress)
     """Time one input of the usual size on one thread, beside the peers that are installed."""
     lengths = graph_of(program).lengths
     usual = _TIMED_TOKENS if outcome.subject.wiring.is_language else round(outcome.subject.samples.mean_extent)
-    length = lengths and int(np.clip(usual, *lengths))
+    length = int(np.clip(usual, *lengths)) if lengths else None
     settings = comparison.Settings.of([1], [1], ["onnxruntime", "openvino"], _TIMED_ROUNDS, None)
     with warnings.catch_warnings(action="ignore"):
         found = comparison.compare(program, settings, on_progress, length)

@@ -1,4 +1,4 @@
-"""Batches on the device. A small set is held there whole, and any other is brought a batch at a time."""
+"""Batches on the device. A small set is held there whole, and a larger one is copied a batch at a time."""
 
 from collections.abc import Iterator, Sequence
 

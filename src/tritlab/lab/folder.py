@@ -38,7 +38,7 @@ class RunFolder:
 
     @property
     def weights(self) -> Path:
-        """A float twin's trained weights."""
+        """A float baseline's trained weights."""
         return self.path / "weights.safetensors"
 
     @property
@@ -55,7 +55,7 @@ class RunFolder:
         return self.path / "result.json"
 
     def is_whole(self, recipe: Recipe) -> bool:
-        """Tell whether the run is finished, and none of what it gave is missing."""
+        """Tell whether the run is finished, and none of its output files is missing."""
         with file_errors("read", self.path):
             return all(path.exists() for path in (self.result, *(path for path, _ in self._products(recipe))))
 
@@ -80,7 +80,7 @@ class RunFolder:
                     raise FileError(f"the run would overwrite {file}. Choose another --out.")
 
     def _products(self, recipe: Recipe) -> list[tuple[Path, kinds.Kind]]:
-        weights = [(self.weights, kinds.FLOAT_WEIGHTS)] * recipe.is_float
+        weights = [(self.weights, kinds.FLOAT_WEIGHTS)] if recipe.is_float else []
         return [(self.model, kinds.PROGRAM), (self.report, kinds.PAGE), *weights]
 
 
@@ -102,7 +102,10 @@ def read_result(folder: RunFolder) -> dict[str, Any]:
 def claimed(out: Path | None, name: str, recipe: Recipe, resume: bool) -> Iterator[RunFolder]:
     """Yield a run's folder, locked: `out`, or else the latest to resume, or a new one of runs/NAME, runs/NAME-2, ..."""
     with ExitStack() as stack:
-        if path := out or (_latest(name) if resume else None):
+        path = out
+        if path is None and resume:
+            path = _latest(name)
+        if path:
             if not RunFolder(path).is_whole(recipe):  # a whole run is only read, and may be read-only
                 stack.enter_context(lock.holding(path))
         else:

@@ -39,7 +39,7 @@ def figure_of(rows: list[Row], metric: Metric = ACCURACY) -> Figure:
         _draw(axes, rows, cost, part)
         axes.set_xscale("log")
         span = max(row[cost] for row in rows) / min(row[cost] for row in rows)
-        axes.xaxis.set_major_locator(LogLocator(subs=(1,) if span > 300 else (1, 3) if span > 30 else (1, 2, 5)))
+        axes.xaxis.set_major_locator(LogLocator(subs=_ticks_in_a_decade(span)))
         axes.xaxis.set_major_formatter(EngFormatter("s" if axes is by_latency else "B"))
         axes.xaxis.set_minor_formatter(NullFormatter())
         axes.margins(x=0.12)
@@ -50,6 +50,12 @@ def figure_of(rows: list[Row], metric: Metric = ACCURACY) -> Figure:
     by_size.set(xlabel="file size")
     figure.legend(*by_latency.get_legend_handles_labels(), loc="outside right center", fontsize=9)
     return figure
+
+
+def _ticks_in_a_decade(span: float) -> tuple[int, ...]:
+    if span > 300:
+        return (1,)
+    return (1, 3) if span > 30 else (1, 2, 5)
 
 
 def _draw(axes: Axes, rows: list[Row], cost: str, part: str) -> None:
@@ -68,7 +74,7 @@ def _draw(axes: Axes, rows: list[Row], cost: str, part: str) -> None:
         )
     quantised = [row for row in rows if row["method"] != "float"]
     twins = [row for row in rows if row["method"] == "float"]
-    for label, style, own in ("front, quantised", "-", quantised), ("front, float or int8", "--", twins):
+    for label, style, own in ("front, quantized", "-", quantised), ("front, float or int8", "--", twins):
         if len(front := pareto([(row[cost], row[part]["mean"]) for row in own])) > 1:
             axes.step(*zip(*front, strict=True), style, where="post", color="#8a94a0", zorder=1, label=label)
 

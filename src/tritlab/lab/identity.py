@@ -1,4 +1,4 @@
-"""What a run learns from, in brief: the same wherever the data lies, and another if an input or a label differs."""
+"""Hashes of a run's data. They stay the same if the data is moved, and change if an input or a label does."""
 
 import hashlib
 import os
@@ -20,7 +20,7 @@ _BATCH = 256
 
 
 class Part(Record):
-    """The count of a part's inputs, and hashes of its labels and of its inputs, unless a Dataset varies those."""
+    """A part's size, and hashes of its labels and inputs. `inputs` is None if a Dataset has random transforms."""
 
     count: int
     labels: str
@@ -49,7 +49,7 @@ class Identity(Record):
         )
 
     def differences(self, now: "Identity") -> Iterator[str]:
-        """Yield what sets a run's data apart from what it is given now, the plainest first."""
+        """Yield the differences between a run's data and what it is given now, the most obvious first."""
         for name in sorted(set(self.classes) - set(now.classes)):
             yield f"it has the class {name!r}, and this data has not"
         for name in sorted(set(now.classes) - set(self.classes)):
@@ -85,7 +85,8 @@ def _part(split: Split) -> Part:
 
 
 def _inputs(split: Split) -> str | None:
-    x, batches, digest = split.x, split.in_order(_BATCH), hashlib.sha256(repr(tuple(split.x.shape)).encode())
+    x, batches = split.x, split.in_order(_BATCH)
+    digest = hashlib.sha256(repr(tuple(x.shape)).encode())
     if isinstance(x, ImageFiles):
         with ThreadPoolExecutor(x.workers) as pool:
             for rows in batches:

@@ -21,9 +21,10 @@ def is_writer() -> bool:
 
 @contextmanager
 def holding(folder: Path, is_new: bool = False) -> Iterator[None]:
-    """Make a folder and lock it, or refuse. If it `is_new`, then of those who ask at once all but one fail to make it.
+    """Create a folder and lock it, or raise `BusyError` if another process has it.
 
-    Folders that were made here, and are still empty at the end, are removed.
+    With `is_new`, the folder must not exist yet, so only one of several racing processes gets it. Folders that were
+    created here, and are still empty at the end, are removed.
     """
     with ExitStack() as stack:
         if is_writer():
@@ -41,7 +42,7 @@ def holding(folder: Path, is_new: bool = False) -> Iterator[None]:
                     raise BusyError(
                         f"{folder} is in use by another tritlab command. Wait for its end, or choose another --out."
                     ) from error
-            # While it is still held. filelock starts again if it has locked a file that is gone.
+            # The file is removed while it is still locked. filelock tries again if it has locked a file that is gone.
             if sys.platform != "win32":  # where an open file cannot be removed, and filelock does it afterwards
                 stack.callback((folder / NAME).unlink, missing_ok=True)
         yield

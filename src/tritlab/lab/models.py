@@ -1,4 +1,4 @@
-"""From a recipe to its float model, and from that to the quantised one."""
+"""From a recipe to its float model, and from that to the quantized one."""
 
 import inspect
 import json
@@ -104,12 +104,12 @@ def prefix_of(model: nn.Module) -> str:
 
 
 def quantised(model: nn.Module, recipe: Recipe, problem: Problem) -> nn.Module:
-    """Return the quantised copy of a float model. That of a float twin has float levels, so that it compiles."""
+    """Return the quantized copy of a float model. A float baseline gets float levels, so that it can be compiled."""
     sample, settings = problem.sample(), recipe.quantize
     example = as_tensor(sample[: max(8, _CALIBRATION_ELEMENTS // sample[0].size)])
     if recipe.is_float:
         return quantize(model, example, weights="float", activations="float")
-    if recipe.compresses:  # only the form of what `compressed` gives, for its state to be loaded into
+    if recipe.compresses:  # only the structure of what `compressed` returns, to load its state into
         return students.pair_of(model, example)[1]
     prefix, overrides = prefix_of(model), dict(problem.task.overrides)
     if settings.ends != "auto":
@@ -185,7 +185,9 @@ def built(settings: Network, classes: int, input_shape: tuple[int, ...]) -> nn.M
     """Call the network's function with the recipe's options, and with those facts of the data that it asks for."""
     name, function = settings.name, function_of(settings.name)
     signature = inspect.signature(function)
-    offered = {"classes": classes, "input_shape": input_shape} | ({"activation": "relu"} if name in _NETWORKS else {})
+    offered: dict[str, Any] = {"classes": classes, "input_shape": input_shape}
+    if name in _NETWORKS:
+        offered["activation"] = "relu"
     arguments = {key: value for key, value in offered.items() if key in signature.parameters}
     arguments |= settings.model_dump(include={"width", "activation", "dropout"}, exclude_none=True) | settings.options
     try:
@@ -226,11 +228,13 @@ def _load_weights(network: nn.Module, path: Path) -> None:
 
 def moments(recipe: Recipe, problem: Problem) -> tuple[list[float], list[float]]:
     """Return the mean and deviation by which a model normalises each channel."""
-    data, x = recipe.data, problem.train.x if isinstance(problem.train.x, np.ndarray) else problem.sample()
+    data = recipe.data
+    x = problem.train.x if isinstance(problem.train.x, np.ndarray) else problem.sample()
     for key, given in ("mean", data.mean), ("std", data.std):
         if given is not None and len(given) not in (1, x.shape[1]):
             raise InputError(f"data.{key} has {len(given)} values, but the inputs have {x.shape[1]} channels.")
     some = x[:: max(1, x.size >> 24)]  # so that the float64 temporaries stay small
     by_channel = [some[:, channel] for channel in range(x.shape[1])]
     mean = data.mean or [float(values.mean(dtype=np.float64)) for values in by_channel]
-    return mean, data.std or [float(values.std(dtype=np.float64)) or 1.0 for values in by_channel]
+    std = data.std or [float(values.std(dtype=np.float64)) or 1.0 for values in by_channel]
+    return mean, std

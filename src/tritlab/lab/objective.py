@@ -1,4 +1,4 @@
-"""What training descends on, and how: the loss, the optimiser and its learning rates."""
+"""The loss, the optimiser and its learning rates."""
 
 import math
 from collections.abc import Iterator
@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from tritlab.lab.settings import Recipe
 from tritlab.lab.tasks import Task
-from tritlab.quant.groups import latent_scales
 from tritlab.quant.layers import QuantLayer
 
 _MANY_LEVELS_TOP = 7  # of int4
@@ -32,19 +31,12 @@ def rate_factor(progress: float, recipe: Recipe) -> float:
 def build_optimizer(model: nn.Module, recipe: Recipe, from_scratch: bool = False) -> torch.optim.Optimizer:
     """Return the optimiser. Each group has its `peak` rate, and the `setting` that gave it.
 
-    Shadow weights keep their float units, so a layer's rate is scaled by its step to be a rate in levels. The
-    parameters that a weight is computed from have units of their own, and take the plain rate.
-
-    Weights that learn `from_scratch` must cross their whole range. With many levels their unit is a quarter of it,
-    which is about what a ternary weight's step is.
+    Latent weights keep their float units, so a layer's rate is multiplied by its scale, which makes it a rate in
+    levels. The parameters that a weight is computed from have units of their own, and take the plain rate.
     """
-    # Adam and RMSprop move by the rate itself. Plain descent moves by it times a gradient that is in 1 / step.
+    # Adam and RMSprop move by the rate itself. Plain descent moves by it times a gradient that is in 1 / scale.
     power = 1 if recipe.optimizer in ("adam", "rmsprop") else 2
-    units = latent_scales(model)
-    for layer in model.modules() if from_scratch else ():
-        if isinstance(layer, QuantLayer) and layer.weight_quantizer and (weight := layer.latent_weight()) is not None:
-            top = layer.weight_quantizer.grid.high
-            units[weight] = layer.weight_quantizer.step.mean().item() * (top / 2 if top >= _MANY_LEVELS_TOP else 1)
+    units = _latent_units(model, from_scratch)
     rates = {weight: recipe.shadow_learning_rate * unit**power for weight, unit in units.items()}
     rest = [parameter for parameter in model.parameters() if parameter not in rates]
     groups: list[dict[str, Any]] = [
@@ -52,8 +44,10 @@ def build_optimizer(model: nn.Module, recipe: Recipe, from_scratch: bool = False
     ]
     for is_weight in True, False:
         parameters = [p for p in rest if (p.dim() > 1 and p[0].numel() > 1) == is_weight]
-        group = {"params": parameters, "peak": recipe.learning_rate, "setting": "learning_rate", "decays": is_weight}
-        groups += [group] * bool(parameters)
+        if parameters:
+            groups.append(
+                {"params": parameters, "peak": recipe.learning_rate, "setting": "learning_rate", "decays": is_weight}
+            )
     if recipe.optimizer == "adam":
         return torch.optim.Adam(groups, fused=True)
     if recipe.optimizer == "rmsprop":
@@ -61,14 +55,29 @@ def build_optimizer(model: nn.Module, recipe: Recipe, from_scratch: bool = False
     return torch.optim.SGD(groups, momentum=0.9 if recipe.optimizer == "momentum" else 0)
 
 
+def _latent_units(model: nn.Module, from_scratch: bool) -> dict[Tensor, float]:
+    """Return each latent weight with the unit that its learning rate is in, which is usually its mean scale.
+
+    Weights that learn `from_scratch` must cross their whole range. With many levels their unit is a quarter of that
+    range, which is about what a ternary weight's scale is.
+    """
+    units = {}
+    for layer in model.modules():
+        if isinstance(layer, QuantLayer) and layer.weight_quantizer and (weight := layer.latent_weight()) is not None:
+            scale, top = layer.weight_quantizer.step.mean().item(), layer.weight_quantizer.grid.high
+            units[weight] = scale * (top / 2) if from_scratch and top >= _MANY_LEVELS_TOP else scale
+    return units
+
+
 @torch.no_grad()
 def prepare_step(optimizer: torch.optim.Optimizer, factor: float, recipe: Recipe) -> None:
-    """Set the rates, and decay the weights apart from their gradients. Gains and biases do not decay."""
+    """Set the rates, and apply decoupled weight decay. Gains and biases do not decay."""
     for group in optimizer.param_groups:
         group["lr"] = group["peak"] * factor
         if recipe.weight_decay and group.get("decays", True):
             for weight in group["params"]:
-                weight.mul_(1 - recipe.learning_rate * factor * recipe.weight_decay * weight.requires_grad)
+                if weight.requires_grad:
+                    weight.mul_(1 - recipe.learning_rate * factor * recipe.weight_decay)
 
 
 @contextmanager

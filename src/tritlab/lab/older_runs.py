@@ -1,4 +1,4 @@
-"""A run of the first release kept no identity of its data. What it measured on that data is measured again."""
+"""Detecting changed data for runs of the first release, which stored no hashes. Their measurements are repeated."""
 
 from collections.abc import Iterator
 
@@ -19,7 +19,7 @@ _MOMENT_SLACK, _TEST_SLACK, _VALIDATION_SLACK = 1e-3, 0.01, 0.1
 
 
 def training_differences(saved: store.Contents, recipe: Recipe, problem: Problem, varies: bool) -> Iterator[str]:
-    """Yield what the count of training inputs, and the model's normalisation, tell of other data."""
+    """Yield the signs of changed data in the count of training inputs, and in the model's normalisation."""
     if saved.body["inputs"] != len(problem.train):
         yield f"it had {saved.body['inputs']:,} training inputs, and now there are {len(problem.train):,}"
     if varies:  # as a Dataset with random transforms does
@@ -32,7 +32,7 @@ def training_differences(saved: store.Contents, recipe: Recipe, problem: Problem
 
 
 def validation_differences(trainer: Trainer) -> Iterator[str]:
-    """Yield what a restored model's accuracy tells of other data: classes in another order ruin it."""
+    """Yield a sign of changed data if a restored model's accuracy has dropped, as when classes are reordered."""
     validation = trainer.problem.validation
     before = trainer.history[-1].validation_accuracy if trainer.history else None
     if before is not None and len(validation):
@@ -42,7 +42,7 @@ def validation_differences(trainer: Trainer) -> Iterator[str]:
 
 
 def test_differences(folder: RunFolder, problem: Problem) -> Iterator[str]:
-    """Yield what a finished run's result, and its program, tell of other data."""
+    """Yield the signs of changed data in a finished run's result, and in its program's test accuracy."""
     result, test = read_result(folder), problem.test
     if result["test_inputs"] != len(test):
         yield f"it had {result['test_inputs']:,} test inputs, and now there are {len(test):,}"

@@ -63,7 +63,10 @@ def load_problem(recipe: Recipe, workers: int | None = None, rules: int = sets.R
     if recipe.augment != Augment() and len(train.x.shape) != 4 and recipe.task != "keywords":
         raise InputError(f"augment applies to images, not to inputs of shape {train.x.shape[1:]}. Leave it out.")
     classes = _classes(data, train, *others.values()) if train.holds_classes else list(train.classes or ())
-    train, validation = (train, others["validation"]) if "validation" in others else train.divided(data.validation)
+    if "validation" in others:
+        validation = others["validation"]
+    else:
+        train, validation = train.divided(data.validation)
     test = others["test"]
     if len(train) < 2:
         raise InputError(f"training needs two or more inputs, and data.validation leaves {len(train)}.")
@@ -93,7 +96,8 @@ def _reading(recipe: Recipe, workers: int | None, rules: int) -> sets.Reading:
     reading.rules, reading.sample_rate = rules, data.rate
     reading.samples = round(data.seconds * data.rate) if data.seconds else None
     if tasks.BY_NAME[recipe.task].is_placed:
-        reading.classes, reading.longest_side = data.classes, data.size if isinstance(data.size, int) else None
+        reading.classes = data.classes
+        reading.longest_side = data.size if isinstance(data.size, int) else None
     return reading
 
 

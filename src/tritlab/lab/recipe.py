@@ -22,7 +22,7 @@ VERSION = 1
 #: Settings that name a file or a function. A run may be resumed after those have moved.
 PLACES = ("data.path", "network.weights", "data.name", "network.name", "quantize.method")
 
-#: What a recipe with a pretrained network has where it is silent. The usual rates would undo what that has learned.
+#: The defaults for a pretrained network. The usual rates would undo what it has learned.
 _FINE_TUNING = {"learning_rate": 1e-3, "shadow_learning_rate": 0.01, "pretrain": 0.5, "distill": 0.5}
 _FINE_TUNING_BITS = 3.5
 
@@ -89,7 +89,7 @@ def load(source: str, settings: Iterable[str] = (), data: Path | None = None) ->
 
 
 def _check_task(recipe: Recipe) -> None:
-    """Refuse the settings that the task would pass over."""
+    """Refuse the settings that the task would ignore."""
     settings, usual = recipe.settings(), Recipe().settings()
     for key in _UNUSED[recipe.task]:
         if settings[key] != usual[key]:
@@ -125,7 +125,7 @@ def _is_folder(name: str, base: Path) -> bool:
 
 
 def _parse(text: str) -> Any:
-    """Read a setting's value as TOML, and what is not TOML as a word: the shell has taken its quotes."""
+    """Read a setting's value as TOML, or else as a string, since the shell removes quotes."""
     try:
         return tomllib.loads(f"value = {text}")["value"]
     except (ValueError, RecursionError):

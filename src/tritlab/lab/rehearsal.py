@@ -1,4 +1,4 @@
-"""Meeting before a run's first step the refusals that would otherwise come after hours."""
+"""A dry run before the first step, to raise the errors that would otherwise come after hours of training."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ _BATCH = 256
 
 
 def rehearse(trainer: Trainer, problem: Problem) -> None:
-    """Read every input, and quantise and compile the untrained model. The trainer is then past any float stage."""
+    """Read every input, and quantize and compile the untrained model. The trainer is then past any float stage."""
     read_all(problem)
     if trainer.recipe.is_float:
         model = models.quantised(trainer.model.cpu(), trainer.recipe, problem)

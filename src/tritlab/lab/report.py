@@ -36,7 +36,7 @@ def write_report(
     with plot_style():
         curves = embed(_curves(result["history"], recipe, metric))
         layer_curves = embed(_layer_curves(result["history"])) if result["history"][-1]["zeros"] else None
-        drawn = [(section, section.figure and embed(section.figure)) for section in sections()]
+        drawn = [(section, embed(section.figure) if section.figure else None) for section in sections()]
     write_page(
         path,
         "tritlab.lab",

@@ -59,14 +59,14 @@ class Run:
     problem: Problem
     identity: Identity
     folds: checkpoint.Folds
-    is_saved: bool  # as it stands, with these very settings
+    is_saved: bool  # whether the checkpoint already has exactly these settings
 
     @property
     def fold_count(self) -> int:
         return len(self.problem.train) if self.recipe.folds == "leave-one-out" else self.recipe.folds
 
     def next_problem(self) -> Problem:
-        """Return the first fold that is not done, and after the last the whole."""
+        """Return the first fold that is not done, or the whole problem once all folds are."""
         done = len(self.folds)
         return self.problem.fold(done, self.fold_count) if done < self.fold_count else self.problem
 
@@ -81,7 +81,7 @@ class Run:
 def prepare(
     recipe: Recipe, folder: RunFolder, team: Team, reader: Reader, may_adjust: bool = False, rehearses: bool = True
 ) -> tuple[Run, Trainer] | None:
-    """Refuse all that can be refused, and write nothing. Return None for a run that is finished and whole.
+    """Make every check that is possible before training, and write nothing. Return None for a complete run.
 
     With `may_adjust`, an unfinished run resumes though the settings in `checkpoint.ADJUSTABLE` have changed.
     """
@@ -109,7 +109,9 @@ def prepare(
         trainer = run.next_trainer()
         if rehearses:
             rehearse(trainer, run.problem)
-        return run, run.next_trainer() if rehearses and (recipe.float_epochs or recipe.compresses) else trainer
+            if recipe.float_epochs or recipe.compresses:  # the rehearsal has skipped past those stages
+                trainer = run.next_trainer()
+        return run, trainer
 
     if not known:
         varies = run.identity.training.inputs is None
@@ -158,7 +160,7 @@ def train(
 
 
 def _has_lost_its_data(saved: store.Contents | None, recipe: Recipe) -> bool:
-    """Tell whether the very path that a run had is named, and is gone. That can be no other data."""
+    """Tell whether the recipe names the run's own data path, which no longer exists, so cannot hold other data."""
     path = recipe.data.path
     return bool(saved and path and saved.body["recipe"]["data"]["path"] == path and not os.path.exists(path))
 
@@ -174,7 +176,9 @@ def _fit(run: Run, trainer: Trainer, on_progress: OnProgress) -> None:
 
     def show(step: int) -> None:
         status = "" if done == count else f"fold {done + 1}/{count}, "
-        status += f"epoch {len(trainer.history) + 1}/{trainer.recipe.epochs}" + " in float" * (not trainer.is_quantised)
+        status += f"epoch {len(trainer.history) + 1}/{trainer.recipe.epochs}"
+        if not trainer.is_quantised:
+            status += " in float"
         if trainer.history:
             last = trainer.history[-1]
             status += f", loss {last.loss:.3f}"

@@ -92,7 +92,7 @@ class Quantize(Settings):
 
     @property
     def overruling(self) -> list[str]:
-        """The settings that are changed, of those that `compress` chooses for itself."""
+        """The settings that the recipe changes although `compress` would choose them itself."""
         shared = ("activations", "bits", "distill_steps")
         return [key for key, value in self if key not in shared and value != getattr(Quantize(), key)]
 
@@ -141,7 +141,7 @@ class Recipe(Settings):
 
     @property
     def is_float(self) -> bool:
-        """Whether this is a float twin."""
+        """Whether this is a float baseline."""
         return self.quantize.method == "float"
 
     @property
@@ -151,21 +151,22 @@ class Recipe(Settings):
 
     @property
     def is_from_scratch(self) -> bool:
-        """Whether the quantized stage has more to do than to fine-tune."""
+        """Whether the network starts from random weights, so that the quantized stage is more than fine-tuning."""
         return not (self.compresses or self.network.weights or is_pretrained(self.network.name))
 
     @property
     def float_epochs(self) -> int:
-        """How many of the epochs come before quantising."""
+        """How many of the epochs come before quantizing."""
         return self.epochs if self.is_float else min(round(self.pretrain * self.epochs), self.epochs - 1)
 
     def settings(self) -> dict[str, Any]:
         """Return every setting under its dotted key."""
         settings: dict[str, Any] = {}
         for name, value in self.model_dump().items():
-            settings |= (
-                {f"{name}.{key}": inner for key, inner in value.items()} if isinstance(value, dict) else {name: value}
-            )
+            if isinstance(value, dict):
+                settings |= {f"{name}.{key}": inner for key, inner in value.items()}
+            else:
+                settings[name] = value
         return settings
 
     def to_toml(self) -> str:

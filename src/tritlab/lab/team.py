@@ -38,7 +38,8 @@ class Team:
         except Error as error:
             self._broadcast(json.dumps({"error": str(error)}).encode())
             raise
-        said = json.loads(self._broadcast(json.dumps({"found": found and [found.version, found.body]}).encode()))
+        message = {"found": [found.version, found.body] if found else None}
+        said = json.loads(self._broadcast(json.dumps(message).encode()))
         if "error" in said:
             raise Error(said["error"])
         if not said["found"]:
@@ -53,7 +54,7 @@ class Team:
 
     def _broadcast(self, data: bytes) -> bytes:
         """Return the leader's bytes. torch's own way to send objects would unpickle what the network delivers."""
-        (size,) = self.total(torch.tensor([len(data) * self.leads], device=self.device))
+        (size,) = self.total(torch.tensor([len(data) if self.leads else 0], device=self.device))
         sent = np.frombuffer(data, np.uint8) if self.leads else np.zeros(int(size), np.uint8)
         buffer = torch.tensor(sent, device=self.device)
         distributed.broadcast(buffer, src=0)
@@ -70,7 +71,8 @@ class Team:
         """Return an array summed over the processes."""
         if self.size == 1:
             return values
-        distributed.all_reduce(total := torch.tensor(values, device=self.device))
+        total = torch.tensor(values, device=self.device)
+        distributed.all_reduce(total)
         return total.cpu().numpy()
 
     def wrap(self, model: nn.Module, may_skip_layers: bool) -> nn.Module:
@@ -80,7 +82,7 @@ class Team:
         return nn.parallel.DistributedDataParallel(model, find_unused_parameters=may_skip_layers)
 
     def settle(self, model: nn.Module) -> None:
-        """Give all the leader's buffers, since each has seen other batches, and make sure that the weights agree."""
+        """Copy the leader's buffers to every process, as each saw other batches, and check that the weights agree."""
         if self.size == 1:
             return
         for buffer in model.buffers():
@@ -118,7 +120,8 @@ def _device(name: str) -> torch.device:
     # Under a driver that is too old, torch counts the cards that it cannot use.
     cards = torch.cuda.device_count() if kind in ("auto", "cuda") and torch.cuda.is_available() else 0
     counts = {"cuda": cards, "mps": int(torch.backends.mps.is_available()), "cpu": 1}
-    kind = next(each for each, count in counts.items() if count) if kind == "auto" else kind
+    if kind == "auto":
+        kind = next(each for each, count in counts.items() if count)
     if kind == "cpu":
         return torch.device(kind)
     index = int(number or os.environ.get("LOCAL_RANK", "0"))

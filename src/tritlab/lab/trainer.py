@@ -1,4 +1,4 @@
-"""The training loop: a stage in float if the recipe has one, and then the quantised stage."""
+"""The training loop: a stage in float if the recipe has one, and then quantization-aware training (QAT)."""
 
 import math
 from collections.abc import Callable
@@ -30,12 +30,12 @@ _CHECK_EVERY = 50  # steps between looks at the loss on an accelerator, each of 
 
 @dataclass(frozen=True)
 class Epoch:
-    """What one epoch reached. Training figures are the noisy network's, and validation the hard one's."""
+    """What one epoch reached. Training figures are measured with the quantizers' noise, and validation without."""
 
     loss: float
     train_accuracy: float | None  # of a classifier
     validation_accuracy: float | None  # the task's metric, under the name that checkpoints have for it
-    #: For each quantised layer, the forward noise's deviation in level spacings, and the share of zero weights.
+    #: For each quantized layer, the forward noise's deviation in level spacings, and the share of zero weights.
     noise: dict[str, float] = field(default_factory=dict)
     zeros: dict[str, float] = field(default_factory=dict)
 
@@ -72,9 +72,9 @@ class Trainer:
         return objective.loss_of(self.problem.task, outputs, targets, taught, self.recipe)
 
     def quantise(self, on_progress: OnProgress | None = None) -> None:
-        """Leave the float stage. What it has learned, or was given, is the teacher.
+        """End the float stage. If the recipe distils, the float model becomes the teacher.
 
-        Compressing takes minutes. It is left out without `on_progress`, for a model that is only looked at or loaded.
+        Compressing takes minutes. It is skipped without `on_progress`, for a model that is only inspected or loaded.
         """
         recipe = self.recipe
         torch.manual_seed(recipe.seed)
@@ -129,7 +129,7 @@ class Trainer:
             self.model.load_state_dict(self.best)
         for quantizer in self.model.modules():
             if isinstance(quantizer, Quantizer):
-                quantizer.anneal(1, 1)  # an earlier epoch was chosen for what its hard network does
+                quantizer.anneal(1, 1)  # an earlier epoch was chosen by its score without noise, so the noise goes
         return self.model.eval()
 
     @torch.no_grad()
@@ -159,7 +159,7 @@ class Trainer:
 
     def _step(self, step: int, x: Tensor, labels: Tensor) -> Tensor:
         recipe = self.recipe
-        # Decoded images lie channels last, and the maps would follow. `contiguous` would leave those of one channel so.
+        # Decoded images are NHWC in memory, and the feature maps would follow. `contiguous` ignores one-channel images.
         x = x.flatten().view(x.shape) if self._is_planar else x
         progress = self._stage.index(step) / len(self._stage)
         self.optimizer.zero_grad()
@@ -174,7 +174,8 @@ class Trainer:
         self.scaler.step(self.optimizer)
         self.scaler.update()
         averaged = min(round(recipe.averaging * self.steps), len(self._stage))
-        if self._stage.stop == self.steps and (count := step + 1 - (self.steps - averaged)) > 0:
+        count = step + 1 - (self.steps - averaged)  # of the steps in the average so far
+        if self._stage.stop == self.steps and count > 0:
             for name, parameter in self.model.named_parameters():
                 self.average[name] = self.average.get(name, parameter.detach()).lerp(parameter.detach(), 1 / count)
         is_right = scores.argmax(1) == labels if self.problem.train.holds_classes else loss.new_zeros(())
@@ -202,7 +203,7 @@ class Trainer:
             some = batches[: recipe.norm_batches]
             fed = self._train.batches(some) if recipe.task == "classify" else self._train.augmented(some, done)
             reestimate(self.model, (x for x, _ in fed))
-        # The last step's harm shows in no loss, and a checkpoint with it would replace the last good one.
+        # No loss shows whether the last step diverged, and its checkpoint would replace the last good one.
         broken = [~parameter.isfinite().all() for parameter in self.model.parameters()]
         broken += [buffer.isnan().any() for buffer in self.model.buffers()]  # an infinite one may be a bound
         if self.team.total(torch.stack(broken).sum()[None])[0]:

@@ -1,4 +1,4 @@
-"""Channels that tell when or where a row was logged, under any name. With few laps, they pass for causes."""
+"""Recognising clocks and coordinates by their values, under any name. With few laps, they would pass for causes."""
 
 from collections.abc import Mapping
 from itertools import combinations
@@ -12,7 +12,7 @@ _LEAST_STEPS = 19
 
 
 def bookkeeping(channels: Mapping[str, list[np.ndarray]], units: Mapping[str, str]) -> dict[str, str]:
-    """Return "clock or counter" or "position" for those that are one. Each has its values in some laps, by distance."""
+    """Return the channels that are a "clock or counter" or a "position", given each one's values along some laps."""
     steps = {
         name: [np.diff(values) for values in laps if np.isfinite(values).all() and len(values) > _LEAST_STEPS]
         for name, laps in channels.items()
@@ -22,11 +22,8 @@ def bookkeeping(channels: Mapping[str, list[np.ndarray]], units: Mapping[str, st
     lengths = [name for name, laps in steps.items() if laps and name not in found and names.may_be_length(units[name])]
     for pair in combinations([name for name in lengths if all(map(_is_smooth, steps[name]))], 2):
         if _trace_a_path(*(steps[name] for name in pair)):
-            heights = [
-                name
-                for name in channels
-                if names.key(name) in {names.key(own)[:-1] + end for own in pair for end in "xyz"}
-            ]
+            siblings = {names.key(own)[:-1] + end for own in pair for end in "xyz"}
+            heights = [name for name in channels if names.key(name) in siblings]
             found |= dict.fromkeys([*pair, *heights], "position")
     return found
 

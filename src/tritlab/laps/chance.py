@@ -32,11 +32,15 @@ def of_gains(gains: np.ndarray) -> float:
 
 
 def of_places(signals: np.ndarray, targets: np.ndarray, drivers: np.ndarray | None) -> float:
-    """Return how often shuffled scores have as much evidence for a place as the true ones. Drivers keep theirs."""
+    """Return how often shuffled scores have as much evidence for a place as the true ones.
+
+    With `drivers`, scores are shuffled only among the laps of one driver.
+    """
     if drivers is not None:
         signals, targets = (values - means_by(values, drivers) for values in (signals, targets))
     places = Places.of(signals - signals.mean(axis=0), np.ones(signals.shape[-1]))
-    owners, targets = np.zeros(len(targets)) if drivers is None else drivers, targets - targets.mean(axis=0)
+    owners = np.zeros(len(targets)) if drivers is None else drivers
+    targets = targets - targets.mean(axis=0)
     orders = np.empty((_SHUFFLES + 1, len(targets)), int)
     orders[:, np.argsort(owners)] = np.argsort(owners + np.random.default_rng(0).random(orders.shape), axis=1)
     orders[0] = np.arange(len(targets))

@@ -18,7 +18,9 @@ from tritlab.laps.tracks import Track, resampled
 def lap_name(frame: pd.DataFrame, position: int) -> str:
     """Name a lap for a message: by its file and number, or else by its place in the list."""
     file, lap = frame.attrs.get("file"), frame.attrs.get("lap")
-    return f"laps[{position}]" if not file else f"{file}, lap {lap}" if lap else str(file)
+    if not file:
+        return f"laps[{position}]"
+    return f"{file}, lap {lap}" if lap else str(file)
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,8 @@ class Lap:
         if not isinstance(table, pd.DataFrame) and np.ndim(table) != 2:
             raise InputError(f"laps[{position}] is not a table of waypoints by channels.")
         frame = pd.DataFrame(table)
-        notes, name = getattr(table, "attrs", {}), lap_name(table if hasattr(table, "attrs") else frame, position)
+        notes = getattr(table, "attrs", {})
+        name = lap_name(table if hasattr(table, "attrs") else frame, position)
         if len(frame) < 2:
             raise InputError(f"{name} has fewer than two rows.")
         numbers = frame.infer_objects().select_dtypes(["number", "bool"])
@@ -113,8 +116,9 @@ class Layout:
     """What a model expects of a lap.
 
     Attributes:
-        channels, units: the channels in the array's order, and their units or "".
-        controls: those that the driver works. The others are the states.
+        channels: their names, in the array's order.
+        units: each channel's unit, or "".
+        controls: the channels that the driver operates. The others are the states.
     """
 
     channels: list[str]

@@ -61,13 +61,14 @@ class PerceptionClassifier(ClassifierMixin, BaseEstimator):
     Args:
         preset: "thesis" is the thesis' model with its settings. "default" trains the first two stages in large
             batches, and its last stage knows track position and the order of scores.
-        channels: the columns to use. By default, all that change along a lap, less clocks, GPS and the like.
-        controls: those that the driver works. By default, those named like a pedal or the steering.
+        channels: the columns to use. By default, all that change along a lap, except clocks, GPS and the like.
+        controls: the channels that the driver operates. By default, those named like a pedal or the steering.
         waypoints: how many equally spaced points the model sees of a lap; a multiple of 10.
         random_state: the seed of the first weights, the noise and the batches.
 
     Attributes:
-        classes_: the score's values, in the order of `predict_proba`'s columns. With a table of scores, a list of such.
+        classes_: the score's values, in the order of `predict_proba`'s columns. With a table of scores, a list of
+            such arrays.
         channels_: the channels in use.
         dimension_: the width of the autoencoder's code, from the states' intrinsic dimension.
         offsets_: for each graded kind of score, how much higher than others each driver scores the same lap.
@@ -105,6 +106,8 @@ class PerceptionClassifier(ClassifierMixin, BaseEstimator):
         """Learn from a list of laps, and a score for each, or a DataFrame with a column for each kind of score.
 
         Args:
+            laps: a DataFrame of waypoints by channels for each lap, as `read` returns them.
+            scores: a score for each lap, or a DataFrame with a row for each lap.
             drivers: who scored each lap, so that each may have an offset. By default, the `driver` among a lap's facts.
             unscored: more laps of the track, from which the first two stages and the usual lap are learned too.
             stages: a fitted model, whose channels, waypoints and first two stages are taken as they are.
@@ -119,7 +122,7 @@ class PerceptionClassifier(ClassifierMixin, BaseEstimator):
     def predict(self, laps: Iterable[Any], *, drivers: Any = None) -> Any:
         """Return each lap's likeliest score: an array, or a DataFrame if `fit` was given a table of scores.
 
-        It is the score that the lap's driver would give, if `fit` knew them, and else an average driver's.
+        It is the score that the lap's driver would give if `fit` saw that driver, and otherwise an average driver's.
         """
         pairs = zip(self._of_each_kind(laps, drivers), self._scales, strict=True)
         answers = {scale.name: np.array(scale.values)[found.argmax(axis=1)] for found, scale in pairs}
@@ -143,6 +146,7 @@ class PerceptionClassifier(ClassifierMixin, BaseEstimator):
         """Return a heatmap of waypoints by channels that sums to 1, for these laps together.
 
         Args:
+            laps: a list of laps, as for `fit`.
             score: the kind of score, where there are several.
             method: "score" shares out how far the laps' scores lie from the usual one. "thesis" is the mean of the
                 thesis' p(l, i), whose choice of channels does not depend on the score.
@@ -157,7 +161,8 @@ class PerceptionClassifier(ClassifierMixin, BaseEstimator):
     def contributions(self, lap: Any, score: str | None = None) -> pd.DataFrame:
         """Return what each waypoint and channel adds to one lap's score, compared with the usual lap.
 
-        Between two classes, that is towards the second. Among more that have no order, towards the predicted one.
+        With two classes, a positive value is towards the second. With more classes that have no order, it is towards
+        the predicted one.
         """
         values, kind = self._stack([lap]), self._kind(score)
         parts = attribution.contributions(self._network, values, kind)
@@ -173,12 +178,7 @@ class PerceptionClassifier(ClassifierMixin, BaseEstimator):
         return cls._load(path)[0]
 
     def _prepare(
-        self,
-        laps: Iterable[Any],
-        scores: Any,
-        drivers: Any = None,
-        unscored: Iterable[Any] = (),
-        stages: "PerceptionClassifier | None" = None,
+        self, laps: Iterable[Any], scores: Any, drivers: Any, unscored: Any, stages: "PerceptionClassifier | None"
     ) -> Material:
         """Check everything that `fit` is given. Nothing here looks at how the laps' values go with their scores."""
         if self.preset not in PRESETS:
@@ -204,16 +204,15 @@ class PerceptionClassifier(ClassifierMixin, BaseEstimator):
             values, layout = stages._stack(laps), stages._layout
         else:
             raise InputError(f"stages must be a fitted PerceptionClassifier, not {type(stages).__name__}.")
-        more = [values[:0]]
-        for lap in check_laps(unscored) if len(unscored := _listed(unscored)) else ():
+        unscored, more = _listed(unscored), [values[:0]]
+        for lap in check_laps(unscored) if len(unscored) else ():
             try:
                 layout.track.check([lap.track])
                 more.append(layout.stack([lap]))
             except InputError as error:
                 warnings.warn(f"a lap without a score is left out: {error}", stacklevel=3)
-        return Material(
-            layout, values, table, drivers_of(laps, drivers), np.concatenate(more), stages and stages._network
-        )
+        network = stages._network if stages else None
+        return Material(layout, values, table, drivers_of(laps, drivers), np.concatenate(more), network)
 
     def _fit(self, material: Material, single: bool = False) -> Self:
         scales, preset, values = material.scales, PRESETS[self.preset], material.values
@@ -232,9 +231,8 @@ class PerceptionClassifier(ClassifierMixin, BaseEstimator):
                 if own is not None:
                     estimates = network(network.inputs(values[known]), kind)[:, 0].numpy()
                     found = offsets_of(scale.points[labels[known, kind], 0] - estimates, own).tolist()
-                    offsets[scale.name] = {
-                        name: x for name, x in zip(material.drivers[known], found, strict=True) if name
-                    }
+                    pairs = zip(material.drivers[known], found, strict=True)
+                    offsets[scale.name] = {name: offset for name, offset in pairs if name}
         self.offsets_ = offsets
         return self._adopt(material.layout, scales, network, single)
 
@@ -256,7 +254,8 @@ class PerceptionClassifier(ClassifierMixin, BaseEstimator):
         return self._layout.stack(checked)
 
     def _of_each_kind(self, laps: Iterable[Any], drivers: Any) -> list[np.ndarray]:
-        values = self._stack(laps := _listed(laps))
+        laps = _listed(laps)
+        values = self._stack(laps)
         return [self._probabilities(values, kind, drivers_of(laps, drivers)) for kind in range(len(self._scales))]
 
     def _probabilities(self, values: np.ndarray, kind: int, drivers: np.ndarray) -> np.ndarray:
@@ -306,12 +305,10 @@ def _listed(laps: Any) -> Any:
 
 def _check_order(name: str, scale: Scale, scores: pd.Series) -> None:
     ranks = scale.indices(scores.dropna())
-    if (
-        scale.ordered
-        and len(ranks) > 5
-        and abs((link := spearmanr(ranks, np.arange(len(ranks)))).statistic) > 0.7
-        and link.pvalue < 0.01
-    ):
+    if not scale.ordered or len(ranks) <= 5:
+        return
+    link = spearmanr(ranks, np.arange(len(ranks)))
+    if abs(link.statistic) > 0.7 and link.pvalue < 0.01:
         warnings.warn(
             f"score {name!r} follows the order of the laps (rank correlation {link.statistic:+.2f}). Whatever drifts "
             "during an outing, such as fuel or a temperature, will seem to explain it. Alternate what is compared.",

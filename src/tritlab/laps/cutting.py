@@ -24,7 +24,8 @@ class Piece:
     Attributes:
         name: the lap's number, or "" if the file is one lap.
         along: each row's distance.
-        start, stop: the distances at which the lap begins and ends.
+        start: the distance at which the lap begins.
+        stop: the distance at which it ends.
         inner: the file shows both crossings.
         fault: why this is no complete lap, or "".
     """
@@ -114,7 +115,9 @@ def _between(along: np.ndarray, clock: np.ndarray, marks: np.ndarray, last: str,
         rows = np.arange(max(first - 1, 0), min(final + 1, len(clock)))
         start, stop = np.interp([begin, end], clock, along)
         inner = 0 < number < len(marks)
-        fault = "" if inner else f"it follows {last}" if number else f"it ends at the first {mark}"
+        fault = ""
+        if not inner:
+            fault = f"it follows {last}" if number else f"it ends at the first {mark}"
         if inner or len(rows) > 3:
             pieces.append(Piece(str(number), rows, along[rows], start, stop, inner, fault))
     if not len(marks):

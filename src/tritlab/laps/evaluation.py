@@ -35,7 +35,8 @@ class Outcome:
     """One kind of score under cross-validation.
 
     Attributes:
-        truth, answers: each lap's score, and the model's answer while it was held out, as places on the scale or -1.
+        truth: each lap's score, as a place on the scale, or -1 if it has none.
+        answers: the model's answer for each lap while it was held out, in the same form.
         methods: each method's accuracy and, for graded scores, its mean error, with their 95% intervals.
         p_value: how often luck would do as well.
         too_few: no result could have passed the test.
@@ -85,7 +86,8 @@ def cross_validate(
     material = model._prepare(laps, scores, None, unscored, stages)
     layout, values, table, scales = material.layout, material.values, material.table, material.scales
     truths = [scale.indices(table[scale.name]) for scale in scales]
-    fold = assign_folds(truths[0] * (not scales[0].graded), groups, folds, seed)
+    strata = np.zeros_like(truths[0]) if scales[0].graded else truths[0]
+    fold = assign_folds(strata, groups, folds, seed)
     for scale, truth in zip(scales, truths, strict=True):
         if any(len(set(truth[fold != held]) - {-1}) < 2 for held in set(fold)):
             raise InputError(
@@ -93,9 +95,8 @@ def cross_validate(
                 "score. It needs more laps, or more groups, with other scores."
             )
 
-    sectors = np.concatenate(
-        [part.mean(axis=1) for part in np.array_split(values, min(_SECTORS, layout.waypoints), 1)], 1
-    )
+    parts = np.array_split(values, min(_SECTORS, layout.waypoints), axis=1)
+    sectors = np.concatenate([part.mean(axis=1) for part in parts], axis=1)
     answers: list[dict[str, np.ndarray]] = [{} for _ in scales]
     maps: list[list[Maps]] = [[] for _ in scales]
     count = int(fold.max()) + 1
@@ -126,9 +127,8 @@ def cross_validate(
         ]
         p_value = lead_over_constant(scale, truth[known], given[MODEL][known], units[known])
         if DRIVER in given:  # or the offsets alone would pass for a finding
-            gains = _losses(scale, truth[known], given[DRIVER][known]) - _losses(
-                scale, truth[known], given[MODEL][known]
-            )
+            theirs = _losses(scale, truth[known], given[DRIVER][known])
+            gains = theirs - _losses(scale, truth[known], given[MODEL][known])
             p_value = max(p_value, chance.of_gains(chance.by_unit(gains, units[known])))
         first = np.flatnonzero(known)[np.unique(units[known], return_index=True)[1]]
         if len(first) <= chance.FEW and not PRESETS[model.preset].classifier:
@@ -149,16 +149,16 @@ def cross_validate(
 def assign_folds(strata: np.ndarray, groups: Any, folds: int, seed: int) -> np.ndarray:
     """Return each lap's fold. No group is split, and there are no more folds than groups."""
     codes = np.arange(len(strata)) if groups is None else pd.factorize(np.asarray(groups))[0]
-    if (folds := min(folds, codes.max() + 1)) < 2:
+    folds = min(folds, codes.max() + 1)
+    if folds < 2:
         raise InputError("cross-validation needs two groups or more, and all laps are of one.")
     counts = np.unique(strata, return_counts=True)[1]
     splitter = StratifiedGroupKFold if len(counts) > 1 and counts.max() >= folds else GroupKFold
     fold = np.zeros(len(strata), int)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", category=UserWarning, module="sklearn")  # of classes with few members
-        for number, (_, test) in enumerate(
-            splitter(folds, shuffle=True, random_state=seed).split(codes, strata, codes)
-        ):
+        splits = splitter(folds, shuffle=True, random_state=seed).split(codes, strata, codes)
+        for number, (_, test) in enumerate(splits):
             fold[test] = number
     return np.unique(fold, return_inverse=True)[1]
 
@@ -189,10 +189,8 @@ def _measures(scale: Scale, truth: np.ndarray, answers: np.ndarray, units: np.nd
     }
     if scale.graded:
         losses = _losses(scale, truth, answers)
-        error, margin = (
-            float(losses.mean()),
-            float(stats.t.ppf(0.975, count - 1) * stats.sem(chance.by_unit(losses, units))),
-        )
+        error = float(losses.mean())
+        margin = float(stats.t.ppf(0.975, count - 1) * stats.sem(chance.by_unit(losses, units)))
         measures |= {"error": error, "error_interval": [max(error - margin, 0.0), error + margin]}
     return measures
 

@@ -19,9 +19,8 @@ from tritlab.report import PALETTE
 
 _WIDTH = 9.6
 _ROW = 0.19
-_LEAST_PEAK = (
-    8  # of the track map's scale, in multiples of the mean. An even spread would otherwise look like a finding
-)
+# Of the track map's colour scale, in multiples of the mean. An even spread would otherwise look like a finding.
+_LEAST_PEAK = 8
 _MOST_TRACES = 60
 
 
@@ -111,10 +110,8 @@ def traces(layout: Layout, laps: np.ndarray, groups: dict[str, np.ndarray], find
     shown = (along >= finding["from"] - margin) & (along <= finding["to"] + margin)
     figure = Figure((_WIDTH, 3.2))
     panels, unit = figure.subplots(1, 2), layout.units[layout.channels.index(finding["channel"])]
-    views = {
-        _short(finding["channel"]) + f", {unit}" * bool(unit): values,
-        "less the median lap": values - np.median(values, axis=0),
-    }
+    name = _short(finding["channel"])
+    views = {f"{name}, {unit}" if unit else name: values, "less the median lap": values - np.median(values, axis=0)}
     for axes, (title, view) in zip(panels, views.items(), strict=True):
         axes.axvspan(finding["from"], finding["to"], color="#e3e6ea", zorder=0)
         for (label, chosen), colour in zip(groups.items(), cycle(PALETTE), strict=False):

@@ -52,7 +52,8 @@ class Log:
     """One file.
 
     Attributes:
-        channels, units: each column of numbers, and its unit or "".
+        channels: each column of numbers.
+        units: each channel's unit, or "".
         columns: each channel's name in `table`.
         facts: what the rows above the header say of the track and the driver.
         beacons: the times at which the car crossed the line, if the logger lists them.
@@ -107,8 +108,10 @@ def read_log(path: StrPath, lap: str | None, time: str | None, distance: str | N
     # where they are needed: to choose a workbook's sheet, and to see that spaces part the columns.
     if racelogic.is_vbo(Path(path)):
         table = racelogic.read_vbo(Path(path), options.get("encoding"))
-    elif len((table := read(expect=given + _EXPECTED * is_workbook(path))).columns) == 1:
-        table = read(expect=given + _EXPECTED)
+    else:
+        table = read(expect=given + _EXPECTED if is_workbook(path) else given)
+        if len(table.columns) == 1:
+            table = read(expect=given + _EXPECTED)
     named = [name for name in table.columns if name not in table.unnamed]
     labels = table.column(lap) if lap else names.find("lap", named)
     clock = table.column(time) if time else names.find("time", named)
@@ -237,7 +240,8 @@ def _racelogic(log: Log) -> None:
     _add_units(log, {"s": "time", "deg": "lat long heading", named[0][1] if named else "km/h": "velocity"})
     if clock := names.find("time", log.channels):
         log.channels[clock] = racelogic.seconds_of(log.channels[clock])
-    if (latitude := log.channel("latitude")) and (longitude := log.channel("longitude")):
+    latitude, longitude = log.channel("latitude"), log.channel("longitude")
+    if latitude and longitude:
         log.channels[latitude], log.channels[longitude] = racelogic.degrees_of(
             log.channels[latitude], log.channels[longitude]
         )

@@ -58,7 +58,7 @@ class Network(nn.Module):
             else StretchClassifier(windows, width, channels, scale.points)
             for scale in scales
         )
-        # Whatever torch's default type. The raw values keep double precision, since an offset can dwarf their range.
+        # float32, whatever torch's default type is. The raw values keep float64, since an offset can dwarf their range.
         self.float()
         self.mean, self.std = self.mean.double(), self.std.double()
 
@@ -81,8 +81,11 @@ class Network(nn.Module):
         for each lap that has such a score.
         """
         rng = np.random.default_rng(seed)
-        mean, std = laps.mean(axis=(0, 1)), np.where(np.ptp(laps, axis=(0, 1)) > 0, laps.std(axis=(0, 1)), 1)
-        mean, std = (stages.mean.numpy().copy(), stages.std.numpy().copy()) if stages else (mean, std)
+        if stages:
+            mean, std = stages.mean.numpy().copy(), stages.std.numpy().copy()
+        else:
+            mean = laps.mean(axis=(0, 1))
+            std = np.where(np.ptp(laps, axis=(0, 1)) > 0, laps.std(axis=(0, 1)), 1)
         standard = ((laps - mean) / std).astype(np.float32)
         points = standard[..., layout.states].reshape(-1, len(layout.states))
         most = max(len(layout.states) - 1, 1)

@@ -73,6 +73,7 @@ class Odometer:
         # A lap counter and a lap distance seldom start again on the very same row.
         values = self.distance[rows]
         before = np.concatenate([values[:1], values[:-1]])
-        reached = 1.0 if self.unit == "lap" else before
-        passed = np.cumsum(reached * (before - values > (1.0 if self.unit == "lap" else np.ptp(values)) / 2))
+        reached, span = (1.0, 1.0) if self.unit == "lap" else (before, np.ptp(values))
+        restarts = before - values > span / 2
+        passed = np.cumsum(reached * restarts)
         return np.maximum.accumulate(values + passed - passed[len(rows) // 2])

@@ -22,7 +22,7 @@ def write_validation_page(path: StrPath, found: Validation, result: dict[str, An
         for outcome in found.outcomes:
             name = outcome.scale.name
             pictures = _pictures(found.layout, found.values, Maps.mean(outcome.folds), result["scores"][name])
-            findings = result["scores"][name]["findings"][:_TRACED] * outcome.better_than_chance
+            findings = result["scores"][name]["findings"][:_TRACED] if outcome.better_than_chance else []
             pictures["traces"] = [
                 embed(figures.traces(found.layout, found.values, _groups(outcome), one)) for one in findings
             ]
@@ -39,7 +39,8 @@ def write_explanation_page(
         for name, score in result["scores"].items():
             maps = Maps.of(model._network, values, model._kind(name))
             unusual = np.sort(np.argsort(-np.abs(parts[name].sum(axis=(1, 2))))[:_LAPS])
-            limit, laps = float(np.abs(parts[name][unusual]).max()) or 1.0, []
+            limit = float(np.abs(parts[name][unusual]).max()) or 1.0
+            laps = []
             for at in unusual:
                 answer = score["answers"][at]
                 laps.append((answer, embed(figures.heatmap(model._layout, parts[name][at], "", limit))))

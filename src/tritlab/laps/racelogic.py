@@ -18,7 +18,9 @@ def is_vbo(path: Path) -> bool:
 
 def read_vbo(path: Path, encoding: str | None) -> Table:
     """Return the data. Each line of the other sections is a row of the preamble, after its section's name."""
-    sections, section, rows = defaultdict[str, list[list[str]]](list), "", list[list[str]]()
+    sections: dict[str, list[list[str]]] = defaultdict(list)
+    rows: list[list[str]] = []
+    section = ""
     for line in map(str.strip, text_lines(path, encoding)()):
         rows.append([])
         if line.startswith("[") and line.endswith("]"):

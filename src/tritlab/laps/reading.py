@@ -39,16 +39,23 @@ def read(
     """Return the complete laps in a plain table, in a VBO file, or in the export of a logger such as MoTeC's or AiM's.
 
     A lap has a row for each waypoint, indexed by its position from 0 to 1, and a column for each channel. Its `attrs`
-    hold `file`, `lap`, `units`, `length`, `length_unit`, `seconds`, `facts` such as the driver, and how the channels
-    that do not change are `written`. Whatever is left out or filled in draws a warning.
+    hold `file`, `lap`, `units`, `length`, `length_unit`, `seconds`, `facts` such as the driver, and `written`: the
+    text of each channel that is constant in the lap. Whatever is left out or filled in draws a warning.
 
     Args:
-        waypoints: how many equally spaced points a lap is interpolated at, the line being both the first and the last.
-        lap, time, distance: those columns, where their names do not give them away.
+        path: the file.
+        waypoints: how many equally spaced points a lap is interpolated at. The first and the last lie on the line.
+        lap: the column of lap numbers. By default it is found by its name.
+        time: the column of time. By default it is found by its name.
+        distance: the column of distance. By default it is found by its name.
         lap_length: cut a lap each time the distance has grown by this much, in metres if the file states its units.
         line: the latitude and longitude of the start and finish, such as "44.344,11.717", for a file that has GPS and
             nothing else to mark its laps. By default a fast place is chosen, and kept in `attrs` under `line`.
-        separator, decimal, encoding, sheet, header_row: found from the file unless given.
+        separator: the character between cells, or "tab". It is detected unless given.
+        decimal: the decimal mark, "." or ",". It is detected unless given.
+        encoding: the text encoding. It is detected unless given.
+        sheet: the name of a workbook's sheet. It is detected unless given.
+        header_row: the row of column names, counted from 1. It is detected unless given.
     """
     if not isinstance(waypoints, Integral) or waypoints < 2:
         raise InputError(f"waypoints must be a whole number from 2, not {waypoints!r}.")
@@ -80,17 +87,18 @@ def read(
             "seconds": seconds,
             "facts": log.facts | {name: values.pop() for name, values in said.items() if len(values) == 1},
             "written": _constants(log, piece.rows),
-        } | ({"line": log.line} if log.line else {})
+        }
+        if log.line:
+            frame.attrs["line"] = log.line
         laps.append(frame)
 
     if faulty := [piece for piece in pieces if piece.fault]:
-        numbers = log.table.rows
-        reasons = [
-            f"{f'lap {piece.name}, ' if piece.name else ''}rows {numbers[piece.rows[0]]} to {numbers[piece.rows[-1]]}: "
-            f"{piece.fault}"
-            for piece in faulty
-        ]
-        count = f"{len(laps) or 'no'} complete lap{'s' * (len(laps) > 1)}"
+        reasons = []
+        for piece in faulty:
+            name = f"lap {piece.name}, " if piece.name else ""
+            first, last = log.table.rows[piece.rows[[0, -1]]]
+            reasons.append(f"{name}rows {first} to {last}: {piece.fault}")
+        count = f"{len(laps)} complete laps" if len(laps) > 1 else f"{len(laps) or 'no'} complete lap"
         warnings.warn("\n  left out ".join([f"{log.source} holds {count}.", *reasons]), stacklevel=2)
     return laps
 
@@ -160,14 +168,13 @@ def _resample(odometer: Odometer, piece: Piece, waypoints: int) -> pd.DataFrame 
     if notes:
         lines = [f"channel {', '.join(map(repr, channels))} {note}" for note, channels in notes.items()]
         more = f"; and {len(lines) - 3} more" if len(lines) > 3 else ""
-        warnings.warn(
-            f"{where}: {'; '.join(sorted(lines, key=lambda line: 'bridged' in line)[:3])}{more}.", stacklevel=3
-        )
+        lines.sort(key=lambda line: "bridged" in line)  # the gaps that stay empty come first
+        warnings.warn(f"{where}: {'; '.join(lines[:3])}{more}.", stacklevel=3)
     return pd.DataFrame(columns, pd.Index(positions, name="position"))
 
 
 def _gaps(known: np.ndarray, count: int) -> list[tuple[int, int]]:
-    """Return the rows on either side of each gap. The empty cells of a channel logged at a lower rate are none."""
+    """Return the rows on either side of each gap. The empty cells of a channel with a lower rate are not gaps."""
     edges = np.concatenate([[-1], known, [count]])
     steps = np.diff(edges)
     usual = np.median(steps) if len(known) > 10 else 1

@@ -20,7 +20,9 @@ _LEAD = 0.05  # the p-value under which a place is worth a mention
 
 def shown(value: Any) -> str:
     """Return a score as its sheet had it."""
-    return "–" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
+    if value is None:
+        return "–"
+    return f"{value:g}" if isinstance(value, float) else str(value)
 
 
 def describe(layout: Layout, preset: str, laps: int) -> dict[str, Any]:
@@ -37,10 +39,11 @@ def describe(layout: Layout, preset: str, laps: int) -> dict[str, Any]:
 
 def facts(result: dict[str, Any]) -> list[tuple[str, str]]:
     """Return the lines that head a command's output."""
-    length, grouping = result["track_length_m"], f", grouped by {result['group']}" if result.get("group") else ""
+    length = f" of {result['track_length_m']:,.0f} m" if result["track_length_m"] else ""
+    grouping = f", grouped by {result['group']}" if result.get("group") else ""
     lines = {
-        "data": result["source"] + ", with shuffled scores" * result.get("shuffled", False),
-        "laps": f"{result['laps']}{f' of {length:,.0f} m' if length else ''}, at {result['waypoints']} waypoints",
+        "data": f"{result['source']}, with shuffled scores" if result.get("shuffled") else result["source"],
+        "laps": f"{result['laps']}{length}, at {result['waypoints']} waypoints",
         "unscored": f"{result['unscored']} more, for the first stages" if result.get("unscored") else "",
         "states": ", ".join(result["states"]),
         "controls": ", ".join(result["controls"]) or "none",
@@ -159,7 +162,9 @@ def method_table(score: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
         if "error" in row:
             cells += [f"{row['error']:.2f}", "{:.2f} to {:.2f}".format(*row["error_interval"])]
         rows.append(cells)
-    return header + ["mean error", "95% interval"] * ("error" in score["methods"][0]), rows
+    if "error" in score["methods"][0]:
+        header += ["mean error", "95% interval"]
+    return header, rows
 
 
 def finding_table(score: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
@@ -184,7 +189,9 @@ def explanations(
             for channel, rows in places(part * np.sign(part.sum()))
         ]
         answers.append(answer)
-    towards = shown(scale.values[1]) if len(scale.values) == 2 else "a higher score" if scale.ordered else "the answer"
+    towards = "a higher score" if scale.ordered else "the answer"
+    if len(scale.values) == 2:
+        towards = shown(scale.values[1])
     return {"towards": towards, "answers": answers}, parts
 
 

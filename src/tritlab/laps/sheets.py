@@ -74,13 +74,11 @@ def match(
     unscored = [lap for lap, keep in zip(laps, kept, strict=True) if not keep]
     laps, rows = [lap for lap, keep in zip(laps, kept, strict=True) if keep], rows[kept]
 
-    for lap, driver in (
-        zip(laps, table.text("driver")[rows], strict=True) if table is not None and "driver" in table else ()
-    ):
-        if driver:
-            lap.attrs["facts"] = {name: fact for name, fact in lap.attrs["facts"].items() if fold(name) != "driver"} | {
-                "driver": driver
-            }
+    if table is not None and "driver" in table:
+        for lap, driver in zip(laps, table.text("driver")[rows], strict=True):
+            if driver:
+                others = {name: fact for name, fact in lap.attrs["facts"].items() if fold(name) != "driver"}
+                lap.attrs["facts"] = others | {"driver": driver}
 
     groups = None
     if group and table is not None and group in table:
@@ -127,7 +125,7 @@ def _rows(laps: list[pd.DataFrame], table: Table) -> np.ndarray:
         if not found:
             unused.append(str(table.rows[row]))
     if unused and (rows >= 0).any():
-        listed = ", ".join(unused[:10]) + ", …" * (len(unused) > 10)
+        listed = ", ".join(unused[:10]) + (", …" if len(unused) > 10 else "")
         warnings.warn(f"{table.source}: no lap was read for row {listed}.", stacklevel=3)
     return rows
 

@@ -73,7 +73,9 @@ def stretches(windows: int) -> tuple[np.ndarray, np.ndarray]:
         for start in starts:
             inside = (at >= start) & (at < start + length)
             sides = (at >= start - length) & (at < start + 2 * length) & ~inside
-            own = [inside / length, *([inside / length - sides / sides.sum()] if 6 * length <= windows else [])]
+            own = [inside / length]
+            if 6 * length <= windows:
+                own.append(inside / length - sides / sides.sum())
             rows += own
             prior += [1 / len(starts)] * len(own)
     return np.array(rows), np.array(prior) / sum(prior)
@@ -114,7 +116,9 @@ def attend(signals: np.ndarray, target: np.ndarray, odds: np.ndarray) -> tuple[n
     if not np.ptp(target):
         return np.zeros((windows, width)), np.full(windows, 1 / windows)
     places, target = Places.of(signals, odds), target - target.mean()
-    effects, attention, rest, residual = list[np.ndarray](), list[np.ndarray](), places, target
+    effects: list[np.ndarray] = []
+    attention: list[np.ndarray] = []
+    rest, residual = places, target
     for head in range(max(1, min(_HEADS, count // 6))):
         log_odds, slopes = rest.judge(residual, head + 1)
         if head and logsumexp(log_odds) < _LEAST_EVIDENCE:
@@ -123,10 +127,8 @@ def attend(signals: np.ndarray, target: np.ndarray, odds: np.ndarray) -> tuple[n
         effects.append(attention[-1] * slopes)
         fit = rest.values @ effects[-1]
         fit /= np.linalg.norm(fit) or 1
-        rest, residual = (
-            replace(rest, values=rest.values - np.outer(fit, fit @ rest.values)),
-            residual - fit * (fit @ residual),
-        )
+        rest = replace(rest, values=rest.values - np.outer(fit, fit @ rest.values))
+        residual = residual - fit * (fit @ residual)
     # Each head was found without those after it, so several are weighed again together.
     fits = places.values @ np.transpose(effects)
     gains = np.linalg.lstsq(fits, target, rcond=None)[0] if len(effects) > 1 else np.ones(1)
@@ -165,7 +167,7 @@ class StretchClassifier(nn.Module):
     """Estimate a point on the score's scale. A value's probability falls as a Gaussian of its distance from that.
 
     A window's signals are the compressed trajectory, and each channel's level and unrest. The latter two pass by the
-    first stages, whose few codes cannot tell one channel from another that moves with it.
+    first stages, whose narrow latent space cannot tell one channel from another that moves with it.
     """
 
     points: Tensor

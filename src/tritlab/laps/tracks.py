@@ -64,7 +64,8 @@ class Track:
 
     Attributes:
         lap: that lap, as messages name it.
-        path, speeds: latitude and longitude, and the speed, at equally spaced points.
+        path: the latitude and longitude at equally spaced points.
+        speeds: the speed at those points.
     """
 
     lap: str
@@ -121,7 +122,7 @@ class Track:
     def _doubt(self, other: "Track") -> str:
         if self.path and other.path:
             found = self._other_path(other, _APART) or self._other_length(other, LENGTH_TOLERANCE)
-            return found and f"{found}. Poor GPS has the same effect"
+            return f"{found}. Poor GPS has the same effect" if found else ""
         if self.name and other.name and self.name.casefold() != other.name.casefold():
             return f"its track is named {other.name!r}, not {self.name!r}"
         if self.speeds and other.speeds and np.corrcoef(self.speeds, other.speeds)[0, 1] < 0.4:

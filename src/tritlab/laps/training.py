@@ -74,6 +74,9 @@ def descend(weights: np.ndarray, step: Step, count: int, schedule: Schedule, rng
             first += 0.1 * (gradient - first)
             second += 0.001 * (gradient * gradient - second)
             weights -= schedule.rate / (1 - 0.9**steps) * first / (np.sqrt(second / (1 - 0.999**steps)) + 1e-8)
-        best, idle = (total, 0) if total < 0.98 * best else (best, idle + 1)
+        if total < 0.98 * best:
+            best, idle = total, 0
+        else:
+            idle += 1
         if idle == schedule.patience:
             break

@@ -47,7 +47,7 @@ def box(
 ) -> nn.Sequential:
     """Return the ternary network that maps points (N, dim) to 1 inside a box and to 0 outside.
 
-    The first layer tests x_i - low_i and high_i - x_i against 0, and the second asks for all 2 dim of them.
+    The first layer tests `x_i - low_i` and `high_i - x_i` against 0, and the second fires if all those tests pass.
     `closed_low` and `closed_high` say whether those faces belong to the box, for all axes or for each.
     """
     lows, highs = np.atleast_1d(numbers("low", low)), np.atleast_1d(numbers("high", high))
@@ -72,10 +72,10 @@ class Approximation(nn.Module):
     """A function that is constant on the cells of a grid, as three layers.
 
     Attributes:
-        layers: the network. A unit for each inner wall of the grid, a unit for each cell, and a linear output.
-        cells_per_axis: n, of the n^dim cells.
-        neurons: the units of all three layers.
-        bound: Theorem 4's bound on them.
+        layers: the network, with a unit for each inner wall of the grid, a unit for each cell, and a linear output.
+        cells_per_axis: the number of cells along each axis.
+        neurons: the number of units in all three layers.
+        bound: Theorem 4's bound on that number.
         error_bound: the largest error that the Lipschitz constant allows, which is below epsilon.
     """
 
@@ -110,16 +110,17 @@ class Approximation(nn.Module):
 def approximate(
     f: Callable[[Any], Any], dim: int, side: float, lipschitz: float, epsilon: float, *, max_bytes: int = 10**9
 ) -> Approximation:
-    """Return a three-layer ternary network that is within `epsilon` of `f` on all of [0, side]^dim.
+    """Return a three-layer ternary network that is within `epsilon` of `f` on all of `[0, side]^dim`.
 
     A cell takes f's value at its centre, which is at most half a diagonal from any of its points. So
-    n > lipschitz sqrt(dim) side / (2 epsilon) cells an axis suffice: a quarter of what the theorem takes.
+    `n > lipschitz sqrt(dim) side / (2 epsilon)` cells on each axis suffice, a quarter of what the theorem takes.
 
     Args:
         f: maps points of shape (N, dim) to values of shape (N,), as tensors or as arrays.
-        dim, side: the cube.
-        lipschitz: a bound on |f(a) - f(b)| / |a - b|. One that a sample of f contradicts is refused.
-        epsilon: the largest error.
+        dim: the number of dimensions of the cube.
+        side: the length of its edge.
+        lipschitz: a bound on `|f(a) - f(b)| / |a - b|`. One that a sample of f contradicts is refused.
+        epsilon: the largest error that is allowed.
         max_bytes: a network that needs more memory to build is refused.
     """
     dim, side, epsilon = whole("dim", dim), positive("side", side), positive("epsilon", epsilon)

@@ -13,7 +13,7 @@ from tritlab.theory.arguments import numbers, positive, whole
 
 
 def barron_constant(samples: ArrayLike, side: float) -> float:
-    """Return C_f, the integral of |omega| |F(omega)|, of a function sampled on a grid.
+    """Return Barron's constant C_f, the integral of `|omega| |F(omega)|`, of a function sampled on a grid.
 
     C_f depends on how f goes on outside the grid, and every way gives a valid bound. Repeating the samples and
     mirroring them each make f a finite sum of waves, and the smaller C_f of the two is returned.
@@ -49,9 +49,10 @@ def barron_constant(samples: ArrayLike, side: float) -> float:
 
 @dataclass(frozen=True)
 class BarronBounds:
-    """What C_f promises on a ball of this radius in `dim` dimensions. Errors are mean squares.
+    """Barron's bounds for a function whose C_f is `constant`, on a ball of `radius` r in `dim` dimensions.
 
-    Only `approximation` is a strict bound. The others are orders of magnitude, with their constant factors set to 1.
+    Errors are mean squares. Only `approximation` is a strict bound. The others are orders of magnitude, with their
+    constant factors set to 1.
     """
 
     constant: float
@@ -69,22 +70,22 @@ class BarronBounds:
         return self.radius * self.constant
 
     def approximation(self, width: int) -> float:
-        """Return (2 r C_f)^2 / m, which some network with m hidden units reaches."""
+        """Return `(2 r C_f)^2 / m`, the error that some network with m = `width` hidden units reaches."""
         return (2 * self._c) ** 2 / whole("width", width)
 
     def risk(self, width: int, examples: int) -> float:
-        """Return (r C_f)^2 / m + (m dim / N) log N: what is left to approximate, and what N examples leave unsure."""
+        """Return `(r C_f)^2 / m + (m dim / N) log N`: the approximation error plus the estimation error."""
         width, examples = whole("width", width), whole("examples", examples, 2)
         return self._c**2 / width + width * self.dim * math.log(examples) / examples
 
     def best_width(self, examples: int) -> int:
-        """Return the width of least risk, next to r C_f sqrt(N / (dim log N))."""
+        """Return the width of least risk, next to `r C_f sqrt(N / (dim log N))` for N examples."""
         examples = whole("examples", examples, 2)
         below = max(1, math.floor(self._c * math.sqrt(examples / (self.dim * math.log(examples)))))
         return min(below, below + 1, key=lambda width: self.risk(width, examples))
 
     def examples(self, risk: float) -> int:
-        """Return the N from which the least risk, 2 r C_f sqrt(dim log N / N), is at most `risk`."""
+        """Return the fewest examples N for which the least risk, `2 r C_f sqrt(dim log N / N)`, is at most `risk`."""
         root = 2 * self._c / positive("risk", risk)
         if root > 1e100:
             raise InputError(f"a risk of {risk:g} needs more than 1e200 examples.")
@@ -93,7 +94,7 @@ class BarronBounds:
         return 2 if a <= math.e else math.ceil(-a * special.lambertw(-1 / a, -1).real)
 
     def examples_if_smooth(self, risk: float, smoothness: int = 1) -> float:
-        """Return the N at which N^(-2s / (2s + dim)) is `risk`: the price of knowing only that f has s derivatives."""
+        """Return the examples N needed if f is only known to have s derivatives: `N^(-2s / (2s + dim)) = risk`."""
         exponent = -math.log(positive("risk", risk)) * (1 + self.dim / (2 * whole("smoothness", smoothness)))
         return math.exp(max(exponent, 0)) if exponent < 709 else math.inf
 

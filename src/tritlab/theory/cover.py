@@ -15,7 +15,7 @@ _MAX_ENTRIES = 10**8
 def cover_count(points: int, dim: int, *, bias: bool = False) -> int:
     """Return how many of the 2^points dichotomies of points in general position a hyperplane makes.
 
-    Through the origin that is 2 sum(binom(points - 1, k) for k < dim). A bias counts as one more dimension.
+    Through the origin that is `2 sum(binom(points - 1, k) for k < dim)`. A bias counts as one more dimension.
     """
     points, free = whole("points", points), whole("dim", dim, 0) + bool(bias)
     if free >= points:
@@ -41,7 +41,7 @@ def separable(x: ArrayLike, y: ArrayLike, surface: str = "linear", *, bias: bool
 
     Args:
         x: the points, of shape (N, dim). A gap below about 1e-9 of their spread counts as none.
-        y: a label for each, of at most two kinds.
+        y: a label for each point, of at most two classes.
         surface: "linear", "spherical" (a sphere or a plane) or "quadratic".
         bias: False makes the surface pass through the origin.
     """

@@ -55,8 +55,9 @@ class Hessian:
     Args:
         model: any module. The Hessian is that of a copy, made now.
         loss: maps (outputs, targets) to the mean over a batch, as `torch.nn.functional.cross_entropy` does.
-        x, y: the examples and their targets.
-        batch_size: the examples in memory at once.
+        x: the examples.
+        y: their targets.
+        batch_size: the number of examples in memory at once.
     """
 
     size: int
@@ -107,7 +108,8 @@ class Hessian:
         """
         if whole("count", count) > self.size:
             raise InputError(f"there are only {self.size} eigenvalues, not {count}.")
-        sign, tolerance = -1 if smallest else 1, positive("tolerance", tolerance)
+        tolerance = positive("tolerance", tolerance)
+        sign = -1 if smallest else 1
         if self.size <= max(_DENSE, 2 * count + 1):
             return sign * linalg.eigvalsh([sign * (self @ unit) for unit in np.eye(self.size)])[::-1][:count]
         if not self._norm:
@@ -122,8 +124,9 @@ class Hessian:
         # One Krylov space holds a repeated eigenvalue once. So search again, until nothing larger is left.
         while True:
             wanted = 1 if len(values) else count
+            start = rng.normal(size=self.size)
+            space = min(self.size, max(3 * wanted + 5, 20 if smallest else 12))
             try:
-                start, space = rng.normal(size=self.size), min(self.size, max(3 * wanted + 5, 20 * smallest, 12))
                 found, basis = eigsh(
                     self._operator(without_found), wanted, which="LA", v0=start, ncv=space, tol=tolerance
                 )
@@ -148,7 +151,7 @@ class Hessian:
 
     @torch.inference_mode(False)
     def newton_step(self, damping: float = 1e-2) -> NewtonStep:
-        """Move a copy of the model by -(H + damping I)^-1 g, which conjugate gradients solve for.
+        """Move a copy of the model by `-(H + damping I)^-1 g`, which conjugate gradients solve for.
 
         The damping is raised fourfold until they meet no negative curvature, and the loss does not rise.
         """
@@ -171,7 +174,7 @@ class Hessian:
                     break
             except _NotPositiveError:
                 pass
-            damping = 4 * damping or 1e-6 * (self._norm or 1)
+            damping = 4 * damping if damping else 1e-6 * (self._norm or 1)
             if damping > 1e30:
                 raise InputError("no step keeps the loss from rising. Is the model random even in eval mode?")
         for module, training in zip(moved.modules(), self._modes, strict=True):

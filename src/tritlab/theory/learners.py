@@ -32,11 +32,13 @@ class ThresholdUnits(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
 
     Args:
         units: how many to draw. Each has random ternary weights, and a threshold between two training examples.
-        weights, biases: W of shape (inputs, units) and b, to set them by hand instead.
+        weights: W, of shape (inputs, units), to set the units by hand instead.
+        biases: b, of shape (units,), which must come with `weights`.
         random_state: seeds the draw.
 
     Attributes:
-        weights_, biases_: W and b.
+        weights_: W.
+        biases_: b.
     """
 
     def __init__(
@@ -119,7 +121,7 @@ class Perceptron(_ResponseUnits):
 
     Args:
         units: the number of association units. With 0, the response units see the inputs themselves.
-        rule: "error-correcting" (3.20) adds rate * y * x after each wrong response, and stops once there is none.
+        rule: "error-correcting" (3.20) adds `rate * y * x` after each wrong response, and stops once there is none.
             "hebbian" (3.17) has no teacher: each association unit feeds one response unit, and the active ones that
             feed the winner grow by `rate`. The labels only name the responses afterwards.
         rate: the size of an update.
@@ -128,7 +130,8 @@ class Perceptron(_ResponseUnits):
 
     Attributes:
         association_: the `ThresholdUnits`, or None.
-        coef_, intercept_: the response units.
+        coef_: the weights of the response units.
+        intercept_: their biases.
         n_iter_: the passes made.
     """
 
@@ -178,7 +181,8 @@ class Adaline(_ResponseUnits):
         random_state: seeds their order.
 
     Attributes:
-        coef_, intercept_: the units.
+        coef_: the weights of the units.
+        intercept_: their biases.
     """
 
     def __init__(self, *, rate: float = 0.05, epochs: int = 50, random_state: Any = None) -> None:
@@ -236,7 +240,8 @@ def _self_organise(
 
 
 def _wanted(member: np.ndarray) -> np.ndarray:
-    return member[:, int(member.shape[1] == 2) :].astype(np.float64)
+    """Return each unit's target. Two classes share one unit, which fires for the second."""
+    return (member[:, 1:] if member.shape[1] == 2 else member).astype(np.float64)
 
 
 def _with_bias(x: np.ndarray) -> np.ndarray:

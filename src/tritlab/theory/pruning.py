@@ -32,10 +32,10 @@ def prune(
     damping: float = 0.01,
     keep_dense: Iterable[str] = (),
 ) -> nn.Module:
-    """Return a copy of `model` with a share of its Conv1d, Conv2d and Linear weights at zero, where they stay.
+    """Return a copy of `model` with a share of its Conv1d, Conv2d and Linear weights masked to zero.
 
     Args:
-        model: a trained float model. It is left as it is.
+        model: a trained float model. It is left as it is. In the copy, pruned weights get no gradient.
         x: real inputs, on which the outputs are to change least. No labels are needed.
         sparsity: the share of those layers' weights that is pruned afterwards, from 0 to 1.
         method: Optimal Brain Surgeon, "layerwise" or "exact"; or "magnitude", which drops the smallest weights.
@@ -49,10 +49,12 @@ def prune(
     damping = positive("damping", damping, or_zero=True)
     model, batch = subject(model, x)
     home = batch.device
-    if moves := home.type == "mps" and method != "magnitude":  # the surgeon works in float64, which MPS lacks
+    moves = home.type == "mps" and method != "magnitude"  # the surgeon works in float64, which MPS lacks
+    if moves:
         model, batch = model.cpu(), batch.cpu()
     layers = _prunable(model, batch[:2], keep_dense)
-    total, left = sum(kept(layer).numel() for layer in layers), sum(int(kept(layer).sum()) for layer in layers)
+    total = sum(kept(layer).numel() for layer in layers)
+    left = sum(int(kept(layer).sum()) for layer in layers)
     keep = total - round(sparsity * total)
     if keep > left:
         raise InputError(f"{1 - left / total:.1%} of the weights are pruned already, and none can be brought back.")
@@ -80,7 +82,7 @@ def highest(scores: Mapping[nn.Module, Tensor], count: int) -> dict[nn.Module, T
 
 def _prunable(model: nn.Module, batch: Tensor, keep_dense: Iterable[str]) -> list[nn.Module]:
     if any(isinstance(module, QuantLayer) for module in model.modules()):
-        raise InputError("this model is quantised. Prune the float model first, and then quantise it.")
+        raise InputError("this model is quantized. Prune the float model first, and then quantize it.")
     if not all(parameter.isfinite().all() for parameter in model.parameters()):
         raise InputError("the model's parameters hold NaN or infinity.")
     dense, found, names = matching(model, keep_dense, "keep_dense"), survey(model, batch), module_names(model)

@@ -34,9 +34,10 @@ def signed_stair(levels: str | int) -> Stair:
 
 
 def stair_lipschitz(noise: Noise, levels: str | int = "ternary") -> Steepness:
-    """Return the largest slope of E[stair(x + noise)], beside the bound max|q| |D mu|(R).
+    """Return the largest slope of `E[stair(x + noise)]`, beside the bound `max|q| |D mu|(R)`.
 
-    The density mu rises to one peak and falls again, so its total variation |D mu|(R) is twice that peak.
+    The stair is a quantizer with the levels q. The noise's density mu rises to one peak and falls again, so its total
+    variation `|D mu|(R)` is twice that peak.
 
     Args:
         noise: a `tritlab.methods.Noise`.

@@ -186,8 +186,8 @@ def _plain(column: pd.Series) -> np.ndarray:
     if column.dtype.kind in "biu" and not column.hasnans:
         return column.to_numpy(column.dtype.type)
     cells = column.to_numpy(object, na_value="")
-    return (
-        cells
-        if column.dtype != object
-        else np.array([c if np.ndim(c) == 0 and not isinstance(c, dict) else str(c) for c in cells], object)
+    if column.dtype != object:
+        return cells
+    return np.array(
+        [cell if np.ndim(cell) == 0 and not isinstance(cell, dict) else str(cell) for cell in cells], object
     )

@@ -26,15 +26,15 @@ def names_found(rows: Rows, expect: Sequence[str]) -> int:
 def find_separator(lines: Sequence[str], expect: Sequence[str]) -> str:
     """Return the separator that shows the expected names, and cuts most lines into equally many cells.
 
-    `csv.Sniffer` is misled by a title and by decimal commas. A tie goes against the comma for the latter's sake.
+    `csv.Sniffer` is misled by a title and by decimal commas. Because of those, the comma loses a tie.
     """
 
     def merit(separator: str) -> tuple[int, int]:
         rows = [next(csv.reader([line], delimiter=separator, skipinitialspace=True), []) for line in lines]
         widths = Counter(len(row) for row in rows if len(row) > 1)
         if separator != " ":
-            return names_found(rows, expect), max(widths.values(), default=-(separator != ","))
-        # Spaces part the words of any text, so only the expected names can speak for them, in a row like the data's.
+            return names_found(rows, expect), max(widths.values(), default=0 if separator == "," else -1)
+        # Any text has spaces, so they count only if they show the expected names, in a row as wide as the data's.
         usual = median_high([sum(map(bool, row)) for row in rows if any(row)] or [0])
         return names_found([row for row in rows if usual > 1 and abs(sum(map(bool, row)) - usual) <= 1], expect), -1
 

@@ -39,7 +39,10 @@ def read_table(
     Args:
         path: the file.
         expect: names that the header is likely to hold. They help to find it, and none is required.
-        separator, decimal, encoding, sheet: found from the file unless given.
+        separator: the character between cells, or "tab"; found unless given.
+        decimal: the decimal mark, "." or ","; found unless given.
+        encoding: the text encoding; found unless given.
+        sheet: the name of a workbook's sheet; found unless given.
         header_row: the header's row, counted from 1; found unless given.
         comment: lines of a text file that start with this are passed over.
         units: rows of settings above the header and of units under it are expected, and draw no warning.
@@ -187,6 +190,7 @@ def _names(source: str, header: Sequence[str], repeats: bool) -> list[str]:
                 first = list(names).index(name) + 1
                 raise InputError(f"{source}: columns {first} and {position} are both named {name!r}. Rename one.")
             name = f"{stem} ({seen[stem]})"
-            seen[stem] += name in names
+            if name in names:
+                seen[stem] += 1
         names[name] = None
     return list(names)

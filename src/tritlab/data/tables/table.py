@@ -136,7 +136,8 @@ class Table:
         return unit
 
     def _amounts(self, name: str, unit: str) -> np.ndarray:
-        codes, distinct = pd.factorize(text := self.text(name))
+        text = self.text(name)
+        codes, distinct = pd.factorize(text)
         bare, units = np.array([split_unit(cell) for cell in distinct], object)[codes].T
         if (foreign := (units != unit) & (units != "")).any():
             at = int(foreign.argmax())

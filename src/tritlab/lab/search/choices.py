@@ -1,4 +1,4 @@
-"""The options of each decision, what is believed of them, and the cost that those beliefs are expected to have."""
+"""The options of each decision in a search, and the expected cost under their probabilities (the beliefs)."""
 
 import itertools
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Decisions(Generic[T]):
-    """Something for each decision. `kept` is by entry of `widths`, and its options are absent and then present."""
+    """A value for each decision. `kept` is keyed by entry of `widths`; its option 0 drops a block, and 1 keeps it."""
 
     widths: Sequence[T]
     kept: dict[int, T]
@@ -48,10 +48,12 @@ class Choices:
         self.sizes += [len(WEIGHTS)] * len(space.sites) + [len(ACTIVATIONS)] * len(space.sites)
 
     def named(self, row: Sequence[T]) -> Decisions[T]:
-        """Sort what there is for each decision by its kind."""
+        """Group a flat sequence, which has a value for each decision, by the kind of decision."""
         items = iter(row)
-        widths, kept = list(itertools.islice(items, len(self.rungs))), {at: next(items) for at in self.space.blocks}
-        return Decisions(widths, kept, list(itertools.islice(items, len(self.space.sites))), list(items))
+        widths = list(itertools.islice(items, len(self.rungs)))
+        kept = {entry: next(items) for entry in self.space.blocks}
+        weights = list(itertools.islice(items, len(self.space.sites)))
+        return Decisions(widths, kept, weights, activations=list(items))
 
     def design(self, options: Sequence[int]) -> Design:
         """Return the design that takes these options."""

@@ -1,4 +1,4 @@
-"""From budgets to a place to start, and from beliefs to a design whose real program keeps the budgets."""
+"""Choosing the widths that a search starts from, and in the end a design whose real program keeps the budgets."""
 
 from collections.abc import Iterator, Sequence
 
@@ -16,7 +16,7 @@ _MARGIN, _CLOCK_MARGIN = 0.01, 0.05  # for what training changes, and for a meas
 
 
 def smallest_within(space: Space, prices: Prices) -> Design:
-    """Return a design that keeps the budgets with as little as a search may choose, or refuse them."""
+    """Return the smallest design that a search may choose, or raise an error if even that exceeds a budget."""
     found = []
     for activations in ACTIVATIONS:  # many levels take more time, but fewer thresholds and less code
         design = _least(space, activations)
@@ -56,7 +56,8 @@ def fit(choices: Choices, prices: Prices, logits: Sequence[np.ndarray], smallest
     options = [int(each.argmax()) for each in logits]
     is_clocked = (np.array(prices.kinds) == "latency") & prices.on_host
     limits = prices.limits * (1 - np.where(is_clocked, _CLOCK_MARGIN, _MARGIN))
-    design, fitting, tightening = choices.design(options), {smallest: 0.0}, np.ones_like(limits)
+    design, tightening = choices.design(options), np.ones_like(limits)
+    fitting = {smallest: 0.0}  # the designs that keep the budgets, and how much more of them each uses
     for _ in range(_TRIES):
         room = prices.room(limits * tightening, smallest, design, measured=True)
         design = choices.design(_within(room, options, logits, choices, prices))
@@ -81,7 +82,7 @@ def _within(
         return float(((prices.of_design(choices.design(taken)) - room) / room).clip(min=0).sum())
 
     def moves(taken: list[int]) -> Iterator[tuple[float, int, list[int]]]:
-        """Yield the designs that differ in one decision: by how much they are less likely, and how many options on."""
+        """Yield each change of one decision: the logit that it loses, the places that it moves, and the options."""
         price = prices.of_design(choices.design(taken))
         for at, own in enumerate(logits):
             for option in range(len(own)):

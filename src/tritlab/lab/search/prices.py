@@ -23,7 +23,7 @@ WORK = "work"
 
 _PRICED = "priced"
 _THRESHOLD_LEVELS = 16
-_APART, _SLOPES = 1.5, (0.5, 4)  # two programs tell a slope if their costs differ so much, and it lies within these
+_APART, _SLOPES = 1.5, (0.5, 4)  # the least ratio of two costs that gives a slope, and the range of slopes
 
 
 class Prices:
@@ -45,10 +45,13 @@ class Prices:
         node = graph.nodes[self._nodes[site.name]]
         assert isinstance(node.op, ops.Layer)
         shape = list(graph.types[node.inputs[0]].shape)
-        shape[node.op.channel_axis] = reads * site.inputs_each if reads else shape[node.op.channel_axis]
-        outputs, is_last = gives or node.op.weights.shape[0], at == len(self._space.sites) - 1
+        if reads:
+            shape[node.op.channel_axis] = reads * site.inputs_each
+        outputs = gives or node.op.weights.shape[0]
+        is_last = at == len(self._space.sites) - 1
         # The layer's own levels stand in for those of the next one, whose thresholds it holds.
-        levels = ("int8", ACTIVATIONS[0]) if site.is_raw else (activations, "float" if is_last else activations)
+        following = "float" if is_last else activations
+        levels = ("int8", ACTIVATIONS[0]) if site.is_raw else (activations, following)
         window, groups = getattr(node.op, "window", None), getattr(node.op, "groups", 1)
         after = graph.nodes[self._nodes[site.name] + 1 :][:1]
         pool = next((each.op.window for each in after if isinstance(each.op, ops.MaxPool)), None)
@@ -79,9 +82,8 @@ class Prices:
 
         A program also has code, and steps between its layers. The line through two real programs accounts for those.
         """
-        (low, real_low), (high, real_high) = (
-            (self.of_design(x), self.of_program(x, measured)) for x in (smallest, design)
-        )
+        low, real_low = self.of_design(smallest), self.of_program(smallest, measured)
+        high, real_high = self.of_design(design), self.of_program(design, measured)
         with np.errstate(divide="ignore", invalid="ignore"):
             slope = np.where(high > _APART * low, (real_high - real_low) / (high - low), 1).clip(*_SLOPES)
         return np.maximum(high + (limits - real_high) / slope, low)
@@ -108,7 +110,9 @@ def amount_of(deployment: Deployment, kind: str, measured: bool) -> float:
     if kind == WORK:
         return deployment.shipped.count.total("macs")
     if kind == "latency":
-        return (deployment.measured_seconds if measured and deployment.on_host else None) or deployment.timing.seconds
+        if measured and deployment.on_host and deployment.measured_seconds:
+            return deployment.measured_seconds
+        return deployment.timing.seconds
     return deployment.footprint.flash_bytes if kind == "flash" else deployment.footprint.ram_bytes
 
 
@@ -132,12 +136,13 @@ def _lone_layer(
     y = _layer(x, window, groups, outputs, weights, after if is_folded else None)
     y = apply(ops.MaxPool(pool), y) if pool else y
     if not is_folded:
-        gains = np.linspace(1, 2, outputs).reshape(-1, *[1] * (y.rank - 2) if window else ())
+        spatial = [1] * (y.rank - 2) if window else []
+        gains = np.linspace(1, 2, outputs).reshape(-1, *spatial)
         y = y * constant(gains) + constant(-gains)
         y = apply(ops.Quantize(1.0, after), y.at_least(0.0)) if after else y
     builder.name = "reader"
     if after:
-        y = _layer(y, window and Window((1, 1)), 1, 1, "ternary", None)
+        y = _layer(y, Window((1, 1)) if window else None, 1, 1, "ternary", None)
     return builder.graph(y.reshape((1, y.shape[0] * y.shape[1], *y.shape[2:])))
 
 

@@ -30,8 +30,8 @@ from tritlab.runtime import load
 
 VERSION = 1
 
-# In the multiply-adds of training the recipe as it stands: what the supernet may take, and the result. The supernet's
-# steps take about twice as long for each, so the whole stays within four such trainings.
+# The work allowed for the supernet and for the result, as multiples of the multiply-adds of training the recipe as it
+# stands. The supernet takes about twice as long for each, so a search takes at most four times as long as training.
 _SEARCH_WORK, _RESULT_WORK = 1.0, 1.5
 _LEAST_STEPS = 200
 

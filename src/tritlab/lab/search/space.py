@@ -100,9 +100,10 @@ class Space:
         """Return the ordinary recipe that trains a design."""
         overrides = {}
         for at in self.present(design):
-            levels = {"weights": design.weights[at], "activations": design.activations[at]}
-            name = self.sites[at].name.removeprefix(self._prefix)
-            overrides[name] = {"weights": levels["weights"]} if self.sites[at].is_raw else levels
+            levels = {"weights": design.weights[at]}
+            if not self.sites[at].is_raw:
+                levels["activations"] = design.activations[at]
+            overrides[self.sites[at].name.removeprefix(self._prefix)] = levels
         recipe = self._with_widths(design.widths)
         return recipe.model_copy(update={"quantize": recipe.quantize.model_copy(update={"overrides": overrides})})
 
@@ -163,7 +164,9 @@ class Space:
                 )
             if more_outputs != outputs:
                 site = replace(site, gives=entry)
-            self.sites[at] = replace(site, reads=entry, inputs_each=inputs // width) if more_inputs != inputs else site
+            if more_inputs != inputs:
+                site = replace(site, reads=entry, inputs_each=inputs // width)
+            self.sites[at] = site
 
     def _try_without(self, entry: int) -> None:
         try:
@@ -190,7 +193,9 @@ def _filled(widths: Sequence[int]) -> Iterator[int]:
     """Give each layer that is left out the width of the one before it."""
     last = 0
     for width in widths:
-        yield (last := width or last)
+        if width:
+            last = width
+        yield last
 
 
 def _channels(layer: Any) -> tuple[int, int]:

@@ -92,7 +92,7 @@ class _Rounding(nn.Module):
             quantizer._place(torch.ones(()), signed)
 
     def forward(self, x: Tensor, shares: Tensor) -> Tensor:
-        axes = tuple(range(self._by_filter, x.dim()))
+        axes = tuple(range(1 if self._by_filter else 0, x.dim()))
         size = torch.linalg.vector_norm(x.detach(), dim=axes, keepdim=self._by_filter)
         size = (size * (size.numel() / x.numel()) ** 0.5).clamp(min=1e-12)
         taken, options = int(shares.argmax()), []
@@ -114,7 +114,8 @@ def _usual_scale(levels: str, signed: bool) -> float:
 class _Weights(nn.Module):
     def __init__(self, beliefs: Beliefs, at: int) -> None:
         super().__init__()
-        self.rounding, self._shares = _Rounding(WEIGHTS, True, True), lambda: beliefs.drawn.weights[at]
+        self.rounding = _Rounding(WEIGHTS, signed=True, by_filter=True)
+        self._shares = lambda: beliefs.drawn.weights[at]
 
     def forward(self, weight: Tensor) -> Tensor:
         rounded: Tensor = self.rounding(weight, self._shares())
@@ -133,15 +134,16 @@ def _on_input(beliefs: Beliefs, at: int, layer: nn.Module, inputs: tuple[Tensor,
 
 
 def _on_block(beliefs: Beliefs, entry: int, _: nn.Module, inputs: tuple[Tensor, ...], y: Tensor) -> Tensor:
-    x, shares, ones = inputs[0], beliefs.drawn.kept[entry], (1,) * (y.dim() - 2)
-    x = functional.pad(x, (0, 0) * len(ones) + (0, y.shape[1] - x.shape[1])) if x.shape != y.shape else x
+    x, shares = inputs[0], beliefs.drawn.kept[entry]
+    if x.shape != y.shape:
+        x = functional.pad(x, (0, 0) * (y.dim() - 2) + (0, y.shape[1] - x.shape[1]))  # only the channels differ
     taken = y if int(shares.argmax()) else x.to(y.dtype)
     drawn: Tensor = _Drawn.apply(taken, shares, x.detach(), y.detach())
     return drawn
 
 
 def supernet(model: nn.Module, choices: Choices, example: Tensor, gain: float) -> nn.Module:
-    """Return a float model of the widest design, changed so that each pass is one design's."""
+    """Return a float model of the widest design, changed so that each forward pass runs one sampled design."""
     space, beliefs, signed = choices.space, Beliefs(choices, gain), {}
     layers = [model.get_submodule(site.name) for site in space.sites]
     hooks = [layer.register_forward_pre_hook(lambda m, x: signed.update({m: bool(x[0].min() < 0)})) for layer in layers]

@@ -44,9 +44,9 @@ class Section:
 
 @dataclass(frozen=True)
 class Task(ABC):
-    """A task is scored in two stages. `marks` gives a row of numbers for each input, and `score` sums any rows up.
+    """A task is scored in two stages: `marks` gives a row of numbers for each input, and `score` reduces the rows.
 
-    So batches and processes need only join their rows, and the report finds its worst cases among them.
+    So batches and processes need only concatenate their rows, and the report finds its worst cases among them.
     """
 
     name: ClassVar[str]
@@ -97,7 +97,7 @@ class Task(ABC):
         return x, self.moved(y, moves)
 
     def moved(self, y: "Tensor", moves: "Tensor") -> "Tensor":
-        """Return the targets of images that were moved so."""
+        """Return the targets after the same `moves` as `augment` made with their images."""
         return y
 
     @abstractmethod

@@ -1,6 +1,6 @@
-"""Training a detector: which place answers for which box, and what its answer costs.
+"""Training a detector: assigning the places of its output grid to the true boxes, and the loss.
 
-Places near a box's centre answer for it, as in FCOS (Tian et al., 2019). A score learns the overlap of its place's box
+Places near a box's centre are assigned to it, as in FCOS (Tian et al., 2019). A score learns the IoU of its place's box
 with the truth, by the quality focal loss (Li et al., 2020), so that the best-placed box of an object ranks first.
 """
 
@@ -16,7 +16,7 @@ _LEAST_VISIBLE = 0.3  # of a moved box's area. With less it is optional
 
 
 def loss(outputs: Tensor, y: Tensor) -> Tensor:
-    """Return the loss for each place that answers for a box."""
+    """Return the total loss, divided by the number of places that are assigned to a box."""
     logits, corners = _by_place(outputs)
     owners, is_owned, is_optional = _assign(y, *outputs.shape[2:])
     owned = y.gather(1, owners[:, :, None].expand(-1, -1, y.shape[2]))
@@ -61,7 +61,7 @@ def _total(logits: Tensor, wanted: Tensor, counts: Tensor, generalized: Tensor, 
 
 @torch.no_grad()
 def _assign(y: Tensor, rows: int, columns: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Return each place's nearest box, whether it answers for that one, and whether it lies in an optional one."""
+    """Return each place's nearest box, whether it is assigned to that one, and whether it lies in an optional one."""
     cells = y.new_tensor([columns, rows])
     sides = (torch.arange(count, device=y.device) + 0.5 for count in (columns, rows))
     places = torch.stack(torch.meshgrid(*sides, indexing="xy"), 2).view(1, -1, 1, 2)

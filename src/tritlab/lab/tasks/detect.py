@@ -80,7 +80,8 @@ class Detect(Task):
         return {"ap50": self._by_class(self._precisions(marks))}
 
     def _precisions(self, marks: np.ndarray) -> np.ndarray:
-        counts, (classes, scores, verdicts) = marks[:, : len(self.classes)].sum(axis=0), self._listed(marks)
+        counts = marks[:, : len(self.classes)].sum(axis=0)
+        classes, scores, verdicts = self._listed(marks)
         own = (classes == index for index in range(len(counts)))
         return np.array(
             [metrics.average_precision(scores[at], verdicts[at], int(n)) for at, n in zip(own, counts, strict=True)]
@@ -90,9 +91,11 @@ class Detect(Task):
         return marks[:, len(self.classes) :].reshape(len(marks), -1, 3).transpose(2, 0, 1)
 
     def answer(self, outputs: np.ndarray, size: Size, threshold: float | None) -> Answer:
-        lines, listed = list[tuple[str, ...]](), []
+        lines: list[tuple[str, ...]] = []
+        listed = []
         for row in found_in(outputs, THRESHOLD if threshold is None else threshold):
-            name, corners = self.classes[int(row[CLASS])], (row[CORNERS] * (size[::-1] * 2)).round(1).tolist()
+            name = self.classes[int(row[CLASS])]
+            corners = (row[CORNERS] * (size[1], size[0], size[1], size[0])).round(1).tolist()
             lines.append((name, f"{row[_SCORE]:.2f}", " ".join(f"{side:.0f}" for side in corners)))
             listed.append({"class": name, "score": float(row[_SCORE]), "box": corners})
         return Answer(lines or [("no boxes",)], {"width": size[1], "height": size[0], "boxes": listed})
@@ -114,7 +117,7 @@ class Detect(Task):
 
 
 def found_in(outputs: np.ndarray, threshold: float, most: int = _MOST_CANDIDATES) -> np.ndarray:
-    """Return a row of class, corners and score for each object, best first. A box yields to a better one on it."""
+    """Return a row of class, corners and score for each object, best first, after non-maximum suppression."""
     scores = (1 + np.tanh(outputs[:-4].reshape(len(outputs) - 4, -1).astype(float) / 2)) / 2
     classes, places = np.nonzero(scores >= threshold)
     corners = outputs[-4:].reshape(4, -1).T[places].clip(0, 1)
@@ -123,9 +126,11 @@ def found_in(outputs: np.ndarray, threshold: float, most: int = _MOST_CANDIDATES
     rows = rows[np.argsort(-rows[:, _SCORE], kind="stable")[:_MOST_CANDIDATES]]
     # Moved apart by their classes, boxes overlap only within one.
     left, top, right, bottom = (rows[:, CORNERS] + 2 * rows[:, CLASS, None]).T.copy()
-    areas, is_left, kept = (right - left) * (bottom - top), np.ones(len(rows), bool), list[int]()
+    areas, is_left = (right - left) * (bottom - top), np.ones(len(rows), bool)
+    kept: list[int] = []
     while is_left.any() and len(kept) < most:
-        kept.append(best := int(is_left.argmax()))
+        best = int(is_left.argmax())
+        kept.append(best)
         across = np.maximum(np.minimum(right, right[best]) - np.maximum(left, left[best]), 0)
         shared = across * (np.minimum(bottom, bottom[best]) - np.maximum(top, top[best]))
         is_left &= shared <= _OVERLAP * (areas + areas[best] - shared)

@@ -37,7 +37,7 @@ def of_result(result: Mapping[str, Any]) -> Metric | None:
 
 
 def r_squared(truth: np.ndarray, predicted: np.ndarray) -> float:
-    """Return the share of the variance that is explained. With none to explain, only no error gives 1."""
+    """Return the share of the variance that is explained. With no variance, it is 1 if exact, and else 0."""
     truth = truth.astype(float)
     error, variance = np.square(predicted - truth).mean(), truth.var()
     return float(1 - error / variance) if variance else float(not error)

@@ -47,7 +47,7 @@ def confusion(classes: Sequence[str], truth: np.ndarray, predicted: np.ndarray) 
         axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour, fontsize=9)
     labels = [name if len(name) <= 20 else f"{name[:19]}…" for name in classes]
     slanted = max(map(len, labels)) > 3
-    axes.set_xticks(range(len(labels)), labels, rotation=45 * slanted, ha="right" if slanted else "center")
+    axes.set_xticks(range(len(labels)), labels, rotation=45 if slanted else 0, ha="right" if slanted else "center")
     axes.set_yticks(range(len(labels)), labels)
     axes.set(xlabel="predicted", ylabel="true")
     return figure

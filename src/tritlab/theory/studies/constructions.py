@@ -44,7 +44,8 @@ def box_network(intervals: Sequence[str]) -> Study:
         for axis, (low, high) in enumerate(zip(lows[:2], highs[:2], strict=True)):
             step = (high - low or 1) / 6
             ticks[axis] = [low - step, *np.linspace(low, high, 7), high + step]
-        x = np.array([[a, b, *(t[0] for t in ticks[2:])] for a in ticks[0] for b in (ticks[1] if ticks[1:] else [0])])
+        second, middles = ticks[1] if len(ticks) > 1 else [0], [own[0] for own in ticks[2:]]
+        x = np.array([[a, b, *middles] for a in ticks[0] for b in second])
         fires = network(x[:, : len(lows)]).numpy() == 1
         axes = figure.subplots()
         axes.scatter(*x[fires, :2].T, label="output 1")

@@ -49,7 +49,9 @@ def read_points(path: Path, label: str, ignore: Sequence[str], reading: dict[str
     if not columns:
         raise InputError(f"{table.source} has no column of numbers beside {label!r}.")
     x, y = np.column_stack([table.numbers(name) for name in columns]), table.text(label)
-    for row, column in np.argwhere(np.c_[np.isnan(x), y == ""]):
+    empty = np.argwhere(np.c_[np.isnan(x), y == ""])
+    if len(empty):
+        row, column = empty[0]
         raise InputError(f"{table.where([*columns, label][column], row)} is empty. Fill it in, or remove the row.")
     spellings: dict[str, str] = {}
     for row, cell in enumerate(y):
@@ -63,7 +65,9 @@ def read_points(path: Path, label: str, ignore: Sequence[str], reading: dict[str
 def separability(points: Points) -> dict[str, Any]:
     """Test each class against the rest, beside the chance that random labels would pass."""
     classes, tests = np.unique(points.y), []
-    for name in classes[: 1 if len(classes) == 2 else None]:
+    if len(classes) == 2:  # the second test would repeat the first
+        classes = classes[:1]
+    for name in classes:
         found = False
         for surface in cover.SURFACES:
             # Each kind of surface includes the one before it.
