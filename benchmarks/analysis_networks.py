@@ -10,7 +10,7 @@ from tritlab.bench import subjects
 
 
 class Case(NamedTuple):
-    """A network of `tritlab.nets`, and how it is quantised."""
+    """A network of `tritlab.nets`, and how it is quantized."""
 
     network: str
     width: int

@@ -1,4 +1,4 @@
-"""The tables of docs/transformers.md: timm's and Hugging Face's own models, beside the int8 that a user would make.
+"""The speed of timm's and Hugging Face's own transformers, beside the int8 that a user would make.
 
     make .venv-hub/built && .venv-hub/bin/pip install openvino nncf
     .venv-hub/bin/python benchmarks/attention_speed.py --folder peers

@@ -1,4 +1,4 @@
-"""The tables of docs/speed.md: whole networks beside their peers, and the README's chart.
+"""Whole networks beside their peers, and the chart of docs/measurements/speed.md.
 
     python benchmarks/speed.py --json speed.json --chart docs/images/speed.png
     python benchmarks/speed.py --json speed.json --chart docs/images/speed.png --redraw

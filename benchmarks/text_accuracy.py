@@ -1,4 +1,4 @@
-"""The text classifier of docs/transformers.md: a small transformer, trained from scratch on Banking77.
+"""The accuracy of a small transformer that is trained from scratch on Banking77.
 
     python benchmarks/text_accuracy.py $TRITLAB_DATA/text
 

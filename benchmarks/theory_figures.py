@@ -1,4 +1,4 @@
-"""Draw the figures of docs/theory.md again, each by the command that the page gives for it.
+"""Draw the figures of docs/thesis/theory.md again, each by the command that the page gives for it.
 
 Run: python benchmarks/theory_figures.py
 """
@@ -18,7 +18,7 @@ DOCS = Path(__file__).resolve().parents[1] / "docs"
 
 def main() -> None:
     commands = re.findall(
-        r"^tritlab (theory .* --plot (theory-\S+\.png))", (DOCS / "theory.md").read_text(), re.MULTILINE
+        r"^tritlab (theory .* --plot (theory-\S+\.png))", (DOCS / "thesis" / "theory.md").read_text(), re.MULTILINE
     )
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         for command, name in commands:

@@ -23,7 +23,7 @@ SUBJECTS = {"float": None, "tritlab, annealing": 0.02, "tritlab, hard": 0.5, "Br
 
 
 def in_brevitas(model: nn.Sequential) -> nn.Module:
-    """Return the same network on Brevitas' own ternary quantisers, with an 8-bit input."""
+    """Return the same network on Brevitas' own ternary quantizers, with an 8-bit input."""
     from brevitas import nn as qnn
     from brevitas.quant import SignedTernaryActPerTensorConst, SignedTernaryWeightPerTensorConst
 

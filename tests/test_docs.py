@@ -7,31 +7,44 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 import sysconfig
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from compatibility import api_page
+from compatibility import interface
 from support import stand_ins
 from tritlab.lab.settings import Recipe
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"```(python|sh)\n(.*?)```", re.DOTALL)
 # These are CI's own steps, take long, or need several devices and ImageNet.
-NOT_RUN = "make ", "pip ", "pipx ", "python ", "torchrun ", "OMP_NUM_THREADS=1 python ", "cd tests "
-NOT_RUN_WITH = "timm/"  # a model to download, which `make test-hub` covers
+NOT_RUN = "make ", "pip ", "pipx ", "python ", "python3 ", "torchrun ", "cd tests "
+HUB_MODEL = re.compile("timm/|HuggingFaceTB/")  # a download, which `make test-hub` covers
 
 
-def test_every_recipe_key_is_documented_and_the_reference_is_current():
-    text = (ROOT / "docs" / "recipes.md").read_text()
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
+
+
+def test_every_recipe_key_is_documented():
+    text = (ROOT / "docs" / "reference" / "settings.md").read_text()
     assert [key for key in Recipe().settings() if f"`{key}`" not in text] == []
-    assert api_page.PATH.read_text() == api_page.text(), "cd tests && python -m compatibility.api_page"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.docs
+def test_the_site_builds_strictly_with_every_public_name_and_command(tmp_path):
+    subprocess.run([sys.executable, "-m", "mkdocs", "build", "--site-dir", tmp_path], cwd=ROOT, check=True)
+    names = [*interface.exported(), *(f"{cls.__module__}.{name}" for name, cls in interface.returned().items())]
+    api, commands = ((tmp_path / "reference" / name).read_text() for name in ("api.html", "commands.html"))
+    assert [name for name in names if f'id="{name}"' not in api] == []
+    assert [name for name, _ in interface.commands() if f"Usage: {name} " not in commands] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_every_link_and_path_leads_somewhere(page):
     def anchors(path):
         return {
@@ -46,9 +59,9 @@ def test_every_link_and_path_leads_somewhere(page):
         assert not anchor or anchor in anchors(path), f"{target}#{anchor}"
     for path in re.findall(r"\b((?:benchmarks|csrc|examples|tests|src)/[\w/.-]*\w)", text):
         assert (ROOT / path).exists(), path
-    for path in re.findall(r"`(?!src/)([a-z_]+/[\w/]*(?:\.py)?)`", text) if page.name == "thesis.md" else ():
+    for path in re.findall(r"`(?!src/)([a-z_]+/[\w/]*(?:\.py)?)`", text) if page.name == "sections.md" else ():
         assert (ROOT / "src" / "tritlab" / path).exists(), path
-    assert page.name == "README.md" or f"docs/{page.name}" in PAGES[0].read_text()
+    assert page.name == "README.md" or f"({name_of(page)})" in PAGES[0].read_text()
 
 
 def shortened(words):
@@ -74,7 +87,7 @@ def stocked(tmp_path_factory):
 
 
 @pytest.mark.docs
-@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=name_of)
 def test_the_examples_run(page, stocked, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(stocked, tmp_path / "work"))
     monkeypatch.syspath_prepend(Path.cwd())
@@ -85,7 +98,7 @@ def test_the_examples_run(page, stocked, cli, tmp_path, monkeypatch):
         if language == "python":
             exec(block, names)
             continue
-        for line in () if NOT_RUN_WITH in block else block.replace("\\\n", "").splitlines():
+        for line in () if HUB_MODEL.search(block) else block.replace("\\\n", "").splitlines():
             if line.startswith("tritlab "):
                 words = shlex.split(line, comments=True)[1:]
                 outcome = cli(

@@ -1,4 +1,4 @@
-# An exported model's self-test as a firmware for an emulated Cortex-M. docs/microcontroller.md walks through it.
+# An exported model's self-test as a firmware for an emulated Cortex-M. docs/guides/microcontroller.md walks through it.
 cmake_minimum_required(VERSION 3.13...4.1)
 
 set(MODEL "" CACHE PATH "The folder that `tritlab export --to c` wrote")

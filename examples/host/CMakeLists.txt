@@ -1,4 +1,4 @@
-# A C++ program on a model from `tritlab export --to c --host --name model`. docs/exporting.md tells how to build it.
+# A C++ program on a model from `tritlab export --to c --host --name model`. docs/guides/c.md tells how to build it.
 cmake_minimum_required(VERSION 3.18...4.1)
 set(CMAKE_BUILD_TYPE Release CACHE STRING "")
 project(classify LANGUAGES C CXX)

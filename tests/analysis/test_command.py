@@ -170,7 +170,7 @@ def test_a_program_is_analysed_without_torch_or_scikit_learn(program_file):
 
 
 def test_the_manual_describes_a_devices_file(tmp_path, monkeypatch):
-    manual = (Path(__file__).parents[2] / "docs" / "analysis.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "thesis" / "analysis.md").read_text()
     monkeypatch.chdir(tmp_path)
     Path("board.toml").write_text(re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)[0])
     assert device.load("board.toml").memory["SRAM"].size == 128 * 1024

@@ -32,7 +32,7 @@ def with_palette(indices, colours):
 
 
 def squeezed(rgb):
-    """As an optimiser of PNG files leaves it: a palette of only the colours in use, the brightest first."""
+    """As an optimizer of PNG files leaves it: a palette of only the colours in use, the brightest first."""
     colours, places = np.unique(rgb.reshape(-1, 3), axis=0, return_inverse=True)
     return with_palette(len(colours) - 1 - places.reshape(rgb.shape[:2]), colours[::-1])
 

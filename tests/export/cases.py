@@ -115,7 +115,7 @@ def any_case(seed):
 def special_case(seed):
     """Return a short expression, and perhaps a reduction of it, on zeros, infinities and NaN; and a list of its inputs.
 
-    Its constants are those that an optimiser has rules for, and its operands broadcast in every way.
+    Its constants are those that an optimizer has rules for, and its operands broadcast in every way.
     """
     rng, builder = np.random.default_rng(seed), Builder()
     shape = pick(rng, [1, 3, 16]), pick(rng, [1, 2, 5]), pick(rng, [1, 4, 19, 40])

@@ -1,4 +1,4 @@
-"""The ONNX export, in ONNX Runtime with its default optimiser and with none."""
+"""The ONNX export, in ONNX Runtime with its default optimizer and with none."""
 
 import json
 
@@ -112,7 +112,7 @@ def test_ties_zeros_and_limits(name):
     ],
     ids=["reciprocal", "minus zero", "scaled pool", "wide padding", "padded pool"],
 )
-def test_the_optimisers_rewrites_change_no_bit(operations):
+def test_the_optimizers_rewrites_change_no_bit(operations):
     check(graphs.chain((16, 8, 8), *operations), noise(2, 16, 8, 8))
 
 

@@ -74,7 +74,7 @@ def test_weight_averaging_keeps_the_levels(lightning, x, tmp_path, options):
     everywhere(task.net, x)
 
 
-def test_fabric_wraps_the_model_and_the_optimiser(lightning, x):
+def test_fabric_wraps_the_model_and_the_optimizer(lightning, x):
     fabric, model = lightning.Fabric(accelerator="cpu", precision="bf16-mixed"), tritlab.quantize(small_cnn(), x)
     wrapped, optimizer = fabric.setup(model, torch.optim.Adam(model.parameters()))
     handle = tritlab.attach(wrapped, optimizer, steps=2)

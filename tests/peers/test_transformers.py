@@ -1,4 +1,4 @@
-"""The `Trainer` of transformers, and the way back from `save_model` that docs/quantizing.md gives."""
+"""The `Trainer` of transformers, and the way back from `save_model` that docs/guides/frameworks.md gives."""
 
 import pytest
 import safetensors.torch

@@ -78,7 +78,7 @@ def test_a_clipped_weight_still_gets_a_gradient(levels):
     assert (model.weight.grad > 0).all()
 
 
-def test_steps_are_counted_once_whatever_the_optimisers_and_attachments(x):
+def test_steps_are_counted_once_whatever_the_optimizers_and_attachments(x):
     model = tritlab.quantize(small_cnn(), x)
     first, second = (torch.optim.SGD(part.parameters(), 0.01) for part in (model[:4], model[4:]))
     tritlab.attach(nn.DataParallel(model), [first, second], steps=10)
@@ -177,7 +177,7 @@ class Subclass(torch.optim.SGD):
         lambda inner: Subclass(inner.param_groups),
     ],
 )
-def test_a_wrapped_optimiser_counts_each_step_once(x, wrap):
+def test_a_wrapped_optimizer_counts_each_step_once(x, wrap):
     model = tritlab.quantize(small_cnn(), x)
     optimizer = wrap(torch.optim.SGD(model.parameters(), 0.1))
     tritlab.attach(model, optimizer, steps=10)
@@ -185,5 +185,5 @@ def test_a_wrapped_optimiser_counts_each_step_once(x, wrap):
     for _ in range(3):
         optimizer.step()
     assert handle.progress == 0.3
-    with pytest.raises(tritlab.Error, match="needs a torch optimiser"):
+    with pytest.raises(tritlab.Error, match="needs a torch optimizer"):
         tritlab.attach(model, SimpleNamespace(step=print), steps=10)

@@ -95,7 +95,5 @@ def _write_laps(folder):
 
 
 def names():
-    """Return what the examples take for granted: the user's own model and data."""
-    x = np.random.default_rng(0).random((4, 1, 8, 8), np.float32)
-    own = {"model": tritlab.nets.cnn(4, input_shape=(1, 8, 8)), "example": torch.tensor(x), "total": 1, "x": x}
-    return own | {"scores": synthetic_laps(12)[1][["balance"]]}
+    """Return what the examples take for granted: a driver's scores."""
+    return {"scores": synthetic_laps(12)[1][["balance"]]}

@@ -1,4 +1,4 @@
-"""The work so far: the rounded model, and how far distilling has taken it. docs/file-format.md lists the parts."""
+"""The work so far: the rounded model, and how far distilling has taken it. docs/reference/file-format.md lists the parts."""
 
 import hashlib
 from collections.abc import Iterable, Mapping

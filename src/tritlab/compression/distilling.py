@@ -122,7 +122,7 @@ class Distiller:
         for place, parameter in enumerate(self._parameters()):
             parameter.copy_(state[f"{place}/value"].view_as(parameter))
             if f"{place}/step" in state:
-                # The fused optimiser trusts its state, and walks it in the memory order of the parameter.
+                # The fused optimizer trusts its state, and walks it in the memory order of the parameter.
                 moments = {key: torch.empty_like(parameter).copy_(state[f"{place}/{key}"]) for key in _MOMENTS}
                 self.optimizer.state[parameter] = {"step": state[f"{place}/step"].reshape(()).to(parameter), **moments}
         self.done = done

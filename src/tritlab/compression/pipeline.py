@@ -63,7 +63,7 @@ def compress(
         batches: Calibration inputs, such as a DataLoader, ideally some hundreds or more. A batch is a tensor, a tuple
             or a dict. Items beyond the model's required inputs, such as labels, are ignored.
         bits: The most that the whole compiled file may take, in bits for each of the float model's parameters.
-        steps: The optimiser steps of distillation, or 0 for none. The default is a fixed amount of work, about 15
+        steps: The optimizer steps of distillation, or 0 for none. The default is a fixed amount of work, about 15
             minutes on one core.
         activations: "auto" chooses 4, 6 or 8 bits for each layer. Levels such as "ternary" hold for all layers but
             those that read the data.

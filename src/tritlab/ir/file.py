@@ -1,4 +1,4 @@
-"""The `.trit` file: a graph as JSON, with its arrays as tensors. docs/file-format.md describes it."""
+"""The `.trit` file: a graph as JSON, with its arrays as tensors. docs/reference/file-format.md describes it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""A run's state between epochs, in the versioned container. docs/file-format.md lists its parts."""
+"""A run's state between epochs, in the versioned container. docs/reference/file-format.md lists its parts."""
 
 import json
 import warnings
@@ -157,7 +157,7 @@ def _restore_optimizer(
     parameters = [parameter for group in groups for parameter in group["params"]]
     for index, parameter in enumerate(parameters):
         if moments := parts[f"optimizer/{index}"]:
-            # The fused optimiser trusts its state, and walks it in the memory order of the parameter.
+            # The fused optimizer trusts its state, and walks it in the memory order of the parameter.
             state[index] = {
                 key: moments[key].reshape(()) if key == "step" else torch.empty_like(parameter).copy_(moments[key])
                 for key in _MOMENTS[before.optimizer]

@@ -1,4 +1,4 @@
-"""The loss, the optimiser and its learning rates."""
+"""The loss, the optimizer and its learning rates."""
 
 import math
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ def rate_factor(progress: float, recipe: Recipe) -> float:
 
 
 def build_optimizer(model: nn.Module, recipe: Recipe, from_scratch: bool = False) -> torch.optim.Optimizer:
-    """Return the optimiser. Each group has its `peak` rate, and the `setting` that gave it.
+    """Return the optimizer. Each group has its `peak` rate, and the `setting` that gave it.
 
     Latent weights keep their float units, so a layer's rate is multiplied by its scale, which makes it a rate in
     levels. The parameters that a weight is computed from have units of their own, and take the plain rate.

@@ -1,4 +1,4 @@
-"""A recipe: everything that decides a run. docs/recipes.md lists the settings."""
+"""A recipe: everything that decides a run. docs/reference/settings.md lists the settings."""
 
 from typing import Annotated, Any, Literal
 

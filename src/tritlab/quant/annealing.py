@@ -1,4 +1,4 @@
-"""`attach`: drive the annealing from the user's own optimiser."""
+"""`attach`: drive the annealing from the user's own optimizer."""
 
 import operator
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ from tritlab.quant.layers import QuantLayer
 from tritlab.quant.modes import on_host
 from tritlab.quant.quantizer import Quantizer, moves_weights
 
-_CHECK_EVERY = 50  # optimiser steps between checks for dead layers
+_CHECK_EVERY = 50  # optimizer steps between checks for dead layers
 
 
 @dataclass
@@ -25,7 +25,7 @@ class _Hooks:
     """What all attachments of one model share, so that no step is counted twice."""
 
     handles: WeakKeyDictionary[Optimizer, list[RemovableHandle]] = field(default_factory=WeakKeyDictionary)
-    stepped: set[int] = field(default_factory=set)  # the optimisers that have already taken the current step
+    stepped: set[int] = field(default_factory=set)  # the optimizers that have already taken the current step
 
 
 _hooks: WeakKeyDictionary[nn.Module, _Hooks] = WeakKeyDictionary()
@@ -36,7 +36,7 @@ def _parameter_ids(*optimizers: Optimizer) -> set[int]:
 
 
 def _unwrapped(optimizer: object) -> Optimizer | None:
-    """Return the optimiser that runs the hooks. A wrapper, such as accelerate's, leaves that to the one inside."""
+    """Return the optimizer that runs the hooks. A wrapper, such as accelerate's, leaves that to the one inside."""
     waiting = [optimizer]
     for each in waiting:
         if "_optimizer_step_post_hooks" in getattr(each, "__dict__", ()) and hasattr(type(each).step, "hooked"):  # type: ignore[attr-defined]
@@ -55,7 +55,7 @@ class Attachment:
         self._steps = steps
         self._clock = [0, steps]  # read only where every layer is float, and so no quantizer has one
         self._unchecked = 0
-        self._stepping: set[int] = set()  # the optimisers whose step has begun
+        self._stepping: set[int] = set()  # the optimizers whose step has begun
         self._shared = _hooks.setdefault(layers[0], _Hooks())
         self._shared.stepped.clear()
         self._handles: list[RemovableHandle] = []
@@ -113,7 +113,7 @@ class Attachment:
 
     @torch.no_grad()
     def _add_penalties(self, optimizer: Optimizer) -> None:
-        scale = getattr(optimizer, "grad_scale", None)  # a fused optimiser gets gradients that are still scaled
+        scale = getattr(optimizer, "grad_scale", None)  # a fused optimizer gets gradients that are still scaled
         for quantizer in self._quantizers:
             stretch = quantizer.stretch if quantizer._has_penalty else None
             if stretch is not None and stretch.grad is not None and id(stretch) in _parameter_ids(optimizer):
@@ -123,7 +123,7 @@ class Attachment:
         if id(optimizer) not in self._stepping:
             return
         self._stepping.remove(id(optimizer))
-        # After an overflow a gradient scaler calls only a fused optimiser, which skips the step itself.
+        # After an overflow a gradient scaler calls only a fused optimizer, which skips the step itself.
         overflowed: Tensor | None = getattr(optimizer, "found_inf", None)
         if overflowed is not None and on_host(overflowed) and overflowed:
             return
@@ -155,30 +155,30 @@ def _drop_gradient(layer: QuantLayer, overflowed: Tensor) -> None:
 
 
 def attach(model: nn.Module, optimizer: Optimizer | Iterable[Optimizer], *, steps: int) -> Attachment:
-    """Hook a model from `quantize` to its optimiser, for quantization-aware training (QAT).
+    """Hook a model from `quantize` to its optimizer, for quantization-aware training (QAT).
 
-    After each optimiser step, the hook anneals the noise and applies the method's rule, such as clipping the latent
+    After each optimizer step, the hook anneals the noise and applies the method's rule, such as clipping the latent
     weights. Progress is kept in the model, and is never reset.
 
     Args:
         model: A model from `quantize`. It may be wrapped, as by DDP or `torch.compile`.
-        optimizer: An optimiser, which may be wrapped, as by accelerate or Lightning, or a list of them. Several
-            optimisers that each step once count as one step.
-        steps: The number of optimiser steps in the whole run.
+        optimizer: An optimizer, which may be wrapped, as by accelerate or Lightning, or a list of them. Several
+            optimizers that each step once count as one step.
+        steps: The number of optimizer steps in the whole run.
     """
     names = module_names(model) if isinstance(model, nn.Module) else {}
     layers = [module for module in names if isinstance(module, QuantLayer)]
     if not layers:
         raise InputError("this model has no quantized layer. Pass the model that tritlab.quantize returned.")
     if not hasattr(steps, "__index__") or steps < 1:
-        raise InputError(f"steps must be the number of optimiser steps in the run, 1 or more, not {steps!r}.")
+        raise InputError(f"steps must be the number of optimizer steps in the run, 1 or more, not {steps!r}.")
     given = [_unwrapped(each) for each in (optimizer if isinstance(optimizer, Iterable) else [optimizer])]
     optimizers = [each for each in given if each is not None]
     if not given or len(optimizers) < len(given):
-        raise InputError("attach needs a torch optimiser, or a list of them.")
+        raise InputError("attach needs a torch optimizer, or a list of them.")
     if _parameter_ids(*optimizers).isdisjoint(map(id, model.parameters())):
         raise InputError(
-            "the optimiser holds none of this model's parameters. quantize returns a copy: build the optimiser from it."
+            "the optimizer holds none of this model's parameters. quantize returns a copy: build the optimizer from it."
         )
     for layer in layers:
         layer._health.name = names[layer]

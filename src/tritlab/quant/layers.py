@@ -107,7 +107,7 @@ class QuantLayer(nn.Module):
 
     @torch.no_grad()
     def after_step(self) -> None:
-        """Apply the method's rule to the weights that the optimiser has just moved."""
+        """Apply the method's rule to the weights that the optimizer has just moved."""
         quantizer, weight = self.weight_quantizer, self.latent_weight()
         if quantizer and weight is None:  # the rule may read such a weight, but there is nowhere to write it
             quantizer.update(self.weight_filters().clone())

@@ -81,7 +81,7 @@ class Quantizer(QuantizerState):
 
     @property
     def progress(self) -> float:
-        """The fraction of the planned optimiser steps that has been taken."""
+        """The fraction of the planned optimizer steps that has been taken."""
         done, planned = self.clock.tolist()
         return min(done / planned, 1.0)
 
@@ -134,7 +134,7 @@ class Quantizer(QuantizerState):
         fill(self.shares, share, share if self.synchronous else 1.0)
 
     def update(self, weight: Tensor) -> None:
-        """Called after each optimiser step, to change a layer's weight in place. This one clips it."""
+        """Called after each optimizer step, to change a layer's weight in place. This one clips it."""
         if self.clip is not None:
             # A weight at the limit must not divide to just past it, where it would get no gradient.
             top, step = self.bounds[1] * self.clip, self.step

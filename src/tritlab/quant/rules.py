@@ -1,4 +1,4 @@
-"""Kinds of weight quantizer that several methods share, each with its own rule after an optimiser step."""
+"""Kinds of weight quantizer that several methods share, each with its own rule after an optimizer step."""
 
 from typing import ClassVar
 
@@ -30,7 +30,7 @@ class StatisticalStep(Quantizer):
 
 
 class DiscreteState(Quantizer):
-    """There is no latent weight: between optimiser steps, `.weight` is exactly its integers times the scale."""
+    """There is no latent weight: between optimizer steps, `.weight` is exactly its integers times the scale."""
 
     codes: Tensor
     _wide: ClassVar[tuple[str, ...]] = (*Quantizer._wide, "codes")
@@ -39,7 +39,7 @@ class DiscreteState(Quantizer):
         super().__init__(levels, backward_noise=None)
 
     def transition(self, weight: Tensor) -> Tensor:
-        """Return the next quantized values, given the weight as the optimiser left it, with its gradient."""
+        """Return the next quantized values, given the weight as the optimizer left it, with its gradient."""
         raise NotImplementedError
 
     def start(self, x: Tensor) -> None:

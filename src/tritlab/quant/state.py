@@ -33,7 +33,7 @@ class QuantizerState(nn.Module):
 
     fitted_step: Tensor
     shares: Tensor  # what is left of the forward and of the backward noise
-    clock: Tensor  # optimiser steps done, and planned. It stays on the CPU, so that reading it never waits
+    clock: Tensor  # optimizer steps done, and planned. It stays on the CPU, so that reading it never waits
     _grids: Tensor  # the levels. An input has two rows, unsigned and signed, since each rank calibrates its own sign
     _relay: Tensor  # for DDP and averaged copies: whether the levels are signed, and the clock
     #: For an input with a scale for each token, what `tokens` takes as a token's size. None for a static scale.

@@ -63,5 +63,5 @@ def load_pruned(model: nn.Module, state: Mapping[str, Tensor]) -> nn.Module:
     except (AttributeError, RuntimeError) as error:
         raise InputError(f"this state is not of this model: {error}") from error
     for layer, mask in masks.items():
-        set_mask(layer, mask)  # an optimiser that mixes a matrix's gradients may have moved the zeros
+        set_mask(layer, mask)  # an optimizer that mixes a matrix's gradients may have moved the zeros
     return model

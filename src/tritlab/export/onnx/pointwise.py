@@ -186,7 +186,7 @@ class _Primitives:
         """
         if not self.signed or (a.number is not None and not _is_minus_zero(a.number)):
             return self.node("Where", condition, a.tensor, b.tensor)
-        # Its optimiser would swap the inputs of a Where that follows Not.
+        # Its optimizer would swap the inputs of a Where that follows Not.
         opposite = self.node("Xor", condition, np.array(True))
         if b.number is not None and not _is_minus_zero(b.number):
             return self.node("Where", opposite, b.tensor, a.tensor)

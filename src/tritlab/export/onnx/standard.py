@@ -1,4 +1,4 @@
-"""Standard ONNX, written so that an optimiser cannot change a bit of it."""
+"""Standard ONNX, written so that an optimizer cannot change a bit of it."""
 
 import hashlib
 import math

@@ -104,7 +104,7 @@ class Writer:
         return self.node("ReduceMax", x, integers(axis))
 
     def plus_zero(self, x: Operand) -> str:
-        """Return x + 0, which makes +0 of -0. An optimiser would drop the addition."""
+        """Return x + 0, which makes +0 of -0. An optimizer would drop the addition."""
         return self.node("Where", self.node("Equal", x, 0.0), 0.0, x)
 
     def without_nan(self, x: str, replacement: float) -> str:

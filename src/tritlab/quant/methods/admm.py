@@ -66,7 +66,7 @@ class ADMM(Method):
     """Train float weights W under an elastic pull towards their projection G on the levels.
 
     Three updates alternate: descend on `loss + rho/2 * |W - G + u|²`; project `W + u` to get G, with a scale for each
-    filter; add `W - G` to u. At `end` W becomes G and stays there. Activations stay in float. The optimiser's own step
+    filter; add `W - G` to u. At `end` W becomes G and stays there. Activations stay in float. The optimizer's own step
     takes the place of the paper's extragradient.
 
     C. Leng, H. Li, S. Zhu and R. Jin, *Extremely Low Bit Neural Network*, AAAI 2018.

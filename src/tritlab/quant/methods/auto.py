@@ -7,6 +7,6 @@ from tritlab.quant.methods.ste import STE
 
 @dataclass(frozen=True, kw_only=True)
 class Auto(STE):
-    """STE, with room for latent weights past the outer levels. It did best on validation data (docs/accuracy.md)."""
+    """STE, with room for latent weights past the outer levels. It did best on Fashion-MNIST's validation data."""
 
     clip: float = 1.5

@@ -32,7 +32,7 @@ class _Jumping(DiscreteState):
 class GXNOR(Method):
     """Ternary weights and activations with no latent weights: a weight is always on a level.
 
-    The optimiser's update, in level spacings, is clipped to stay within the levels. A weight moves by its whole part.
+    The optimizer's update, in level spacings, is clipped to stay within the levels. A weight moves by its whole part.
     Its fraction v gives one more jump with the probability `tanh(m * |v|)`. Activations have a rectangular gradient.
 
     L. Deng, P. Jiao, J. Pei, Z. Wu and G. Li, *GXNOR-Net*, Neural Networks 100, 2018.

@@ -47,7 +47,7 @@ class MSA(Method):
     """Binary weights with no latent weights, set by maximising each layer's Hamiltonian. Activations stay in float.
 
     The Hamiltonian is linear in the weights, `sum(M * w)`. With a penalty on change, a weight moves one level towards
-    the sign of M if `|M|` reaches a share of the largest `|M|` among those that could move. The optimiser's own update
+    the sign of M if `|M|` reaches a share of the largest `|M|` among those that could move. The optimizer's own update
     of these weights is discarded.
 
     Q. Li and S. Hao, *An Optimal Control Approach to Deep Learning and Applications to Discrete-Weight Neural
