@@ -9,13 +9,24 @@ FUZZ_SECONDS ?= 60
 CORE_FILES := $(shell find csrc -name '*.[ch]' -not -path 'csrc/device/*' -not -path 'csrc/web/*' -not -path 'csrc/kernels/wasm/*')
 C_FILES := $(shell find csrc tests examples benchmarks -name '*.[ch]' -o -name '*.cpp')
 
-.PHONY: demo test test-native test-web test-windows test-install test-hub test-gpu test-peers test-llama-cpp test-docs sweep fuzz lint lint-workflows format setup
+.PHONY: demo docs test test-slow test-benchmarks test-native test-web test-windows test-install test-hub test-gpu test-peers test-llama-cpp test-docs sweep fuzz lint lint-workflows format setup
 
 demo: .venv/built
 	$(BIN)/tritlab train digits
 
 test: setup
 	$(PARALLEL)
+
+# Whole training runs, and the rest of the random cases that `make test` samples.
+test-slow: setup
+	$(PARALLEL) -m slow
+
+test-benchmarks: setup
+	$(PARALLEL) -m benchmarks tests/test_benchmarks.py
+
+# The manual as a site, in build/site.
+docs: setup
+	$(BIN)/mkdocs build
 
 # The C core and the C export under sanitisers and emulators. .ci/run lists the Debian packages that this needs.
 test-native: setup
@@ -31,12 +42,12 @@ test-windows: setup
 
 # The wheels, the source archive and the git URL, each installed outside the checkout.
 test-install: setup
-	$(BIN)/pytest -m install
+	$(BIN)/pytest -m install tests/install
 
 # Networks of torchvision and timm, and pretrained ones that it downloads from the Hugging Face hub.
 test-hub: .venv-hub/built
 	OMP_NUM_THREADS=1 $(HUB)/pytest --numprocesses 2 -m hub tests/lower/test_model_zoo.py tests/lower/test_pretrained.py \
-		tests/compression/test_hub.py
+		tests/compression/test_hub.py tests/test_benchmarks.py
 
 # Training on a CUDA device. Without one it skips, and says why.
 test-gpu: setup
@@ -49,15 +60,15 @@ test-peers: setup .venv/peers
 # Converted GGUF files against llama.cpp, which pip builds for this processor. It needs g++, and .ci/run leaves it out.
 test-llama-cpp: setup
 	@$(PIP) llama-cpp-python
-	$(BIN)/pytest -m llama_cpp tests/peers/test_llama_cpp.py
+	$(BIN)/pytest -m llama_cpp tests/peers/test_llama_cpp.py tests/test_benchmarks.py
 
 # The smallest model of every family of torchvision and timm. It takes hours.
 sweep: .venv-hub/built
 	$(HUB)/python benchmarks/model_zoo.py
 
-# The examples in the README and the manual.
+# The site, and the examples in the README and the manual.
 test-docs: setup
-	$(PARALLEL) -m docs
+	$(PARALLEL) -m docs tests/test_docs.py
 
 # Every fuzzing target in turn, for FUZZ_SECONDS each.
 fuzz: setup
@@ -104,7 +115,7 @@ EDITABLE := PATH="$(CURDIR)/$(BIN):$$PATH" $(PIP) --no-build-isolation --config-
 	@touch $@
 
 .venv/peers: .venv/extras
-	@echo "Installing hls4ml, accelerate and Lightning"
+	@echo "Installing hls4ml"
 	@$(EDITABLE) '.[peers]'
 	@touch $@
 

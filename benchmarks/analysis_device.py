@@ -100,7 +100,10 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(Path(scratch))
-        fit(bench) if options.fit else check(bench, options.programs)
+        if options.fit:
+            fit(bench)
+        else:
+            check(bench, options.programs)
 
 
 if __name__ == "__main__":

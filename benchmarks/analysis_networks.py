@@ -20,7 +20,7 @@ class Case(NamedTuple):
 
     @property
     def name(self) -> str:
-        kept = " with float ends" * bool(self.keep_float)
+        kept = " with float ends" if self.keep_float else ""
         return f"{self.network} {self.width} on {'x'.join(map(str, self.shape))}, {self.levels}{kept}"
 
 

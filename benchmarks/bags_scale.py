@@ -29,6 +29,7 @@ CASES = [
     (1_000_000, 1_000, 4, 4, 0, "thesis"),
 ]
 LARGE = (10_000_000, 10_000, 4, 4, 0, "blend")
+READ_ROWS = 1_000_000
 
 
 def synthetic(rows: int, count: int, classes: int, levels: int, empty: float) -> tuple[list[pd.DataFrame], np.ndarray]:
@@ -63,7 +64,7 @@ def measure(rows: int, count: int, classes: int, levels: int, empty: float, rule
 
 
 def measure_reading() -> list[list[str]]:
-    bags, labels = synthetic(1_000_000, 1_000, 4, 4, 0)
+    bags, labels = synthetic(READ_ROWS, READ_ROWS // 1000, 4, 4, 0)
     table = pd.concat(bag.round(4).assign(bag=index, label=labels[index]) for index, bag in enumerate(bags))
     rows = []
     with tempfile.TemporaryDirectory() as folder:
@@ -83,7 +84,7 @@ def main() -> None:
     header = ["rule", "rows", "bags", "classes", "levels", "empty", "seconds, best of 3", "peak allocated / table"]
     print_table(header, [measure(*case) for case in cases])
     print()
-    print_table(["reading 1,000,000 rows", "seconds"], measure_reading())
+    print_table([f"reading {READ_ROWS:,} rows", "seconds"], measure_reading())
     print("torch was imported" if "torch" in sys.modules else "torch was not imported")
 
 

@@ -15,7 +15,7 @@ import onnxruntime
 
 from tritlab.bench.files import PeerFiles
 from tritlab.bench.samples import sample_input
-from tritlab.bench.timing import by_step, time_calls
+from tritlab.bench.timing import TURN, by_step, time_calls
 from tritlab.ir import ops
 from tritlab.ir.builder import Builder, apply
 from tritlab.ir.graph import Graph
@@ -83,7 +83,7 @@ def peer_seconds(model: Path, x: np.ndarray, folder: str) -> float:
     options.intra_op_num_threads = 1
     options.enable_profiling, options.profile_file_prefix = True, f"{folder}/profile"
     session = onnxruntime.InferenceSession(model, options)
-    time_calls(lambda: session.run(None, {"x": x}))
+    time_calls(lambda: session.run(None, {"x": x}), TURN)
     events = json.loads(Path(session.end_profiling()).read_text())
     return statistics.median(e["dur"] for e in events if e["args"].get("op_name") in ("QLinearConv", "QGemm")) / 1e6
 

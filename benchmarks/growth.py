@@ -24,8 +24,8 @@ import torch
 from PIL import Image
 
 import tritlab
+from tritlab import cli
 from tritlab.bags.example import synthetic_films
-from tritlab.cli import main
 from tritlab.laps.example import synthetic_laps
 
 RANDOM = np.random.default_rng(0)
@@ -84,7 +84,8 @@ def laps(count: int) -> str:
 
 @cache
 def fitted(kind: str, data: str) -> str:
-    call(f"{kind} fit {data} --out model.{kind}" + " --no-cv" * (kind == "laps"))
+    options = "--no-cv" if kind == "laps" else ""
+    call(f"{kind} fit {data} --out model.{kind} {options}")
     return f"model.{kind}"
 
 
@@ -125,7 +126,7 @@ ROWS: list[tuple[str, str, int, Callable[[int], str]]] = [
 def call(line: str) -> None:
     with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
         try:
-            main(line.split())
+            cli.main(line.split())
         except SystemExit as stop:
             if stop.code:
                 raise RuntimeError(f"tritlab {line:.200} failed") from stop
@@ -152,7 +153,7 @@ def measure(line: str) -> tuple[float, float]:
     return usage.ru_utime + usage.ru_stime, peak
 
 
-if __name__ == "__main__":
+def main() -> None:
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         print("| command | usual size | time | at ten times | added memory | at ten times |\n|---|---|--:|--:|--:|--:|")
@@ -164,3 +165,7 @@ if __name__ == "__main__":
                 )
                 cells = f"{time:.2f} s | {more_time / time:.1f}× | {memory:.0f} MB | {more_memory / memory:.1f}×"
                 print(f"| `{command}` | {size:,} {what} | {cells} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

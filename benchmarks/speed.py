@@ -29,7 +29,7 @@ from tritlab.bench.files import PeerFiles
 from tritlab.bench.footprint import footprint
 from tritlab.bench.samples import sample_arrays
 from tritlab.bench.subjects import build
-from tritlab.bench.timing import time_calls
+from tritlab.bench.timing import TURN, time_calls
 from tritlab.bench.twin import feed_of
 from tritlab.cli.output import duration, size
 from tritlab.report import PALETTE, plot_style
@@ -136,7 +136,7 @@ def race(
         for engine, path in entrants
         for threads in ((1, 2) if engine.name == "tritlab" else (1,))
     }
-    turns = [{key: time_calls(call) for key, call in calls.items()} for _ in range(rounds)]
+    turns = [{key: time_calls(call, TURN) for key, call in calls.items()} for _ in range(rounds)]
     return {
         key: Times(min(min(turn[key]) for turn in turns), [statistics.median(turn[key]) for turn in turns])
         for key in calls

@@ -17,6 +17,8 @@ from tritlab.data import sets
 from tritlab.theory import Hessian
 from tritlab.theory.classifiers import trained
 
+IMAGES, WIDTHS = 1000, (420, 680, 1080)
+
 
 def measure(width: int, data: sets.Split) -> list[str]:
     torch.set_num_threads(1)
@@ -40,10 +42,10 @@ def convolutional_product(data: sets.Split) -> str:
 
 
 def main() -> None:
-    data = sets.load("fashion-mnist", "train").take(np.arange(1000))
+    data = sets.load("fashion-mnist", "train").take(np.arange(IMAGES))
     # A process for each, since peak memory never falls.
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        rows = [pool.apply(measure, (width, data)) for width in (420, 680, 1080)]
+        rows = [pool.apply(measure, (width, data)) for width in WIDTHS]
     print_table(
         ["model", "parameters", "products", "CPU seconds", "added MB", "bytes a parameter", "eigenvalues"], rows
     )

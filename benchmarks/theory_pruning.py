@@ -21,6 +21,8 @@ from tritlab.theory.classifiers import accuracy, trained
 from tritlab.theory.masks import set_mask
 from tritlab.theory.pruning import highest
 
+TRAINING_IMAGES = 55_000
+
 
 def share_of_larger(weight: Tensor) -> Tensor:
     """Return each squared weight over the sum of those at least as large in its layer."""
@@ -57,7 +59,7 @@ def main() -> None:
         model: nn.Module = nn.Sequential(nets.Normalize(0, 1), nets.cnn(arguments.width)).eval()
         model.load_state_dict(load_file(arguments.cache))
     else:
-        model = trained(nets.cnn(arguments.width), train.take(np.arange(55_000)), epochs=3)
+        model = trained(nets.cnn(arguments.width), train.take(np.arange(TRAINING_IMAGES)), epochs=3)
         if arguments.cache:
             save_file(model.state_dict(), arguments.cache)
     x = torch.tensor(train.x[:2000]).float()

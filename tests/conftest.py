@@ -1,11 +1,21 @@
+import gc
 import os
 import sys
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
+from tritlab.bench import timing
 from tritlab.cli import main
+
+SAMPLE = 6  # `make test` runs one in so many cases of a sampled test
+
+# No test judges a time, so a few calls will do.
+timing.TURN = 0.002
+# With torch and transformers loaded, Python's usual rate of collections takes 7% of the tests' time.
+gc.set_threshold(50_000)
 
 
 @dataclass
@@ -18,6 +28,16 @@ class Outcome:
 def pytest_make_parametrize_id(val, argname):
     # The workers must agree on every test's name, and the bytes of a gzip or zip file hold the time it was made.
     return argname if isinstance(val, bytes) else None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    seen = Counter()
+    for item in items:
+        if item.get_closest_marker("sampled"):
+            if seen[item.function] % SAMPLE:
+                item.add_marker("slow")
+            seen[item.function] += 1
 
 
 @pytest.fixture(autouse=True)

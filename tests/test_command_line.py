@@ -91,6 +91,7 @@ def unicode_text(frame, path):
         ("laps explain default.laps {}", "laps.csv", "scores"),
     ],
 )
+@pytest.mark.sampled
 def test_a_table_as_windows_saves_it_gives_the_clean_ones_result(cli, line, table, part, save):
     frame = pd.read_csv(table).replace({"virgin": "новый"} if line.startswith("theory") else {})
     frame.to_csv(table, index=False)

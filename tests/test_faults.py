@@ -54,6 +54,7 @@ def contents(folder):
 
 @pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("line", WRITERS)
+@pytest.mark.sampled
 def test_a_full_disk_or_a_read_only_folder_changes_nothing(cli, folder, line, tmp_path, monkeypatch):
     with monkeypatch.context() as elsewhere:  # which also imports all that the command needs
         elsewhere.chdir(shutil.copytree(folder, tmp_path / "copy"))
@@ -86,6 +87,7 @@ for moment in range(0, 10**4, int(sys.argv[2])):
 
 
 @pytest.mark.parametrize(("what", "stride"), [("file", 1), ("folder", 13)])
+@pytest.mark.slow
 def test_after_a_kill_at_any_moment_the_folder_is_the_old_or_the_new(what, stride):
     def visible(folder):
         return {path.relative_to(folder): data for path, data in contents(folder).items() if ".tmp" not in str(path)}
@@ -103,6 +105,7 @@ def test_after_a_kill_at_any_moment_the_folder_is_the_old_or_the_new(what, strid
         assert visible(folder).keys() == old.keys()
 
 
+@pytest.mark.slow
 def test_an_export_killed_where_it_must_work_in_place_is_repaired_by_the_next():
     subprocess.run([sys.executable, "-c", KILLED, "here", "29"], check=True)
     folders = list(Path("killed").iterdir())
@@ -121,6 +124,7 @@ def test_an_export_killed_where_it_must_work_in_place_is_repaired_by_the_next():
         (f"compare {TABLE} --out comparison", 20_000),
     ],
 )
+@pytest.mark.sampled
 def test_room_for_one_output_but_not_for_all_changes_none(cli, folder, line, room):
     before = contents(folder)
     with scarcity.disk(room):
@@ -155,6 +159,7 @@ def test_a_read_only_file_is_not_replaced(folder):
 
 
 @pytest.mark.parametrize("step", [0, 8], ids=["first step", "last step"])
+@pytest.mark.slow
 def test_a_diverging_run_keeps_its_checkpoint_and_goes_on_at_a_lower_rate(cli, monkeypatch, step):
     before, prepare, steps = Path("run/checkpoint.safetensors").read_bytes(), objective.prepare_step, iter(range(99))
 
@@ -174,6 +179,7 @@ def test_a_diverging_run_keeps_its_checkpoint_and_goes_on_at_a_lower_rate(cli, m
     assert_refused(cli(*RESUME, *options("learning_rate=0.1")), "cannot resume")  # it is finished
 
 
+@pytest.mark.slow
 def test_a_run_out_of_memory_keeps_its_checkpoint_and_goes_on_in_smaller_batches(cli):
     y = np.arange(1100) % 2
     np.savez(

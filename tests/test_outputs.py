@@ -108,6 +108,7 @@ def test_the_walk_finds_the_outputs():
 
 
 @pytest.mark.parametrize(("command", "option"), OUTPUTS)
+@pytest.mark.sampled
 def test_every_output_refuses_at_once_all_but_its_own_kind(cli, command, option):
     before, own = contents(), REPLACES.get(f"{command} {option}") or REPLACES.get(option, [])
     others = [path for path in sorted(Path().iterdir()) if path.is_file() and path.name not in own]
@@ -124,6 +125,7 @@ def test_every_output_refuses_at_once_all_but_its_own_kind(cli, command, option)
     ("command", "option"),
     [pair for pair in OUTPUTS if pair[0] not in ("compress", "train", "compare", "search", "run")],
 )
+@pytest.mark.sampled
 def test_every_output_takes_the_place_of_its_own_kind_and_of_an_empty_file(cli, command, option, monkeypatch):
     monkeypatch.setattr("tritlab.analysis.host.recalibrate", lambda: device.load("cortex-a72"))
     for name in REPLACES.get(f"{command} {option}") or REPLACES[option]:
@@ -133,6 +135,7 @@ def test_every_output_takes_the_place_of_its_own_kind_and_of_an_empty_file(cli, 
 
 
 @pytest.mark.parametrize("name", [name for name in COMMANDS if name != "comparison"])
+@pytest.mark.sampled
 def test_a_command_runs_over_what_the_release_wrote_and_then_over_its_own(cli, name):
     for _ in range(2):
         outcome = cli(*COMMANDS[name].split(), name)

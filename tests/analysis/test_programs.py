@@ -36,6 +36,7 @@ def cycles(graph, described):
 
 
 @pytest.mark.parametrize("seed", range(45))
+@pytest.mark.sampled
 def test_any_graph_is_analysed_for_any_device(seed):
     graph, _ = (branching_case if seed < 30 else sequence_case)(seed)
     for target in "cortex-m4", "cortex-a72", RELEASE_1:

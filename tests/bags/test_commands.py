@@ -61,6 +61,7 @@ def test_cv_withholds_each_class(cli, tmp_path):
         ("new.parquet", lambda table, path: table.to_parquet(path)),
     ],
 )
+@pytest.mark.sampled
 def test_predict_gives_the_estimator_s_answers_for_any_format(cli, fitted, films, new_films, name, save):
     save(long_table(new_films), name)
     answers = json.loads(cli("bags", "predict", "model.bags", name, "--json").out)["bags"]
@@ -106,6 +107,7 @@ def test_users_text_stays_text_in_every_output(cli, films, tmp_path, monkeypatch
         (["cv", "--label", "resin"], "but no table"),
     ],
 )
+@pytest.mark.sampled
 def test_a_mistake_is_one_message_and_destroys_nothing(cli, fitted, tmp_path, arguments, message):
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     outcome = cli("bags", *arguments)
@@ -153,6 +155,7 @@ def test_a_mean_is_shown_as_finely_as_its_spread_needs(mean, std, shown):
     assert plus_minus(mean, std) == shown
 
 
+@pytest.mark.slow
 def test_torch_is_not_imported():
     code = (
         "import sys, tritlab.bags.pages, tritlab.cli.bags\n"

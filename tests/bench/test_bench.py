@@ -71,6 +71,7 @@ def test_the_int8_peer_really_runs_in_int8(path, tmp_path):
     assert (kinds["QLinearConv"], kinds["QGemm"], kinds["Conv"], kinds["Gemm"]) == (1, 2, 0, 0)
 
 
+@pytest.mark.slow
 def test_the_report_holds_every_engine_case_and_step(cli, path):
     result = json.loads(cli("bench", path, *QUICK, "--json").out)
     assert [engine["name"] for engine in result["engines"]] == ["tritlab", *(engine.name for engine in STATIC)]
@@ -103,6 +104,7 @@ def test_the_named_networks_have_the_levels_asked_for(levels, signed, low):
 
 
 @pytest.mark.parametrize("name", [name for name, subject in SUBJECTS.items() if not subject.text])
+@pytest.mark.slow
 def test_every_named_network_is_timed_at_the_size_asked_for(cli, name):
     side = 67 if name == "alexnet" else 72
     options = "--width", 2, "--image-size", side, "--peer", "none", "--threads", 1, "--rounds", 1, "--json"
@@ -115,6 +117,7 @@ def test_every_named_network_is_timed_at_the_size_asked_for(cli, name):
     assert batches == ([1, 64] if name in ("vgg", "alexnet") else [1])
 
 
+@pytest.mark.slow
 def test_a_text_encoder_is_timed_at_the_length_asked_for_beside_dynamic_int8(cli):
     width, length = 24, 9
     options = "--width", width, "--length", length, "--threads", 1, "--rounds", 1, "--json"
@@ -123,6 +126,7 @@ def test_a_text_encoder_is_timed_at_the_length_asked_for_beside_dynamic_int8(cli
     assert [engine["name"] for engine in result["engines"]] == ["tritlab", *(engine.name for engine in ENGINES)]
 
 
+@pytest.mark.slow
 def test_a_length_that_a_program_does_not_take_is_refused(cli, path):
     assert "fixed shapes" in cli("bench", path, "--length", 5).err
     assert "lengths from 1 to 512, not 513" in cli("bench", "minilm", "--width", 12, "--length", 513).err
@@ -145,6 +149,7 @@ def test_weights_and_activations_have_their_own_levels(cli, monkeypatch, options
     assert {(str(layer.weights.levels), str(layer.levels)) for layer in layers} == {expected}
 
 
+@pytest.mark.slow
 def test_a_named_network_is_always_the_same_and_passes_its_input_on(tmp_path):
     state = torch.get_rng_state()
     build("resnet18", width=4, size=32).save(tmp_path / "first.trit")
@@ -200,6 +205,7 @@ class Tagger(nn.Module):
         return scores.softmax(-1), scores.argmax(-1)
 
 
+@pytest.mark.slow
 def test_a_program_of_several_inputs_and_outputs_is_timed(cli, tmp_path):
     example = torch.randint(30, (4, 5)), torch.rand(4, 5) > 0.3
     tritlab.compile(tritlab.quantize(Tagger(), example), example).save(tmp_path / "model.trit")

@@ -155,6 +155,7 @@ def test_every_primitive_has_its_meaning(tmp_path, name):
 
 
 @pytest.mark.parametrize("seed", range(36))
+@pytest.mark.sampled
 def test_every_peer_runs_any_graph(tmp_path, seed):
     graph, _ = (branching_case if seed < 24 else token_case)(seed)
     expected = [((3, *graph.types[y.value].shape[1:]), graph.types[y.value].element) for y in graph.outputs]

@@ -56,6 +56,7 @@ def test_from_a_function_and_images_to_a_program_that_takes_an_image(cli, images
     assert_refused(cli(*arguments), "holds a finished run")
 
 
+@pytest.mark.slow
 def test_it_resumes_after_an_interruption(cli, images, tmp_path, monkeypatch):
     def interrupt(_):
         raise KeyboardInterrupt
@@ -68,6 +69,7 @@ def test_it_resumes_after_an_interruption(cli, images, tmp_path, monkeypatch):
     assert "too few to judge by" in cli(*arguments, "--resume").out
 
 
+@pytest.mark.slow
 def test_a_program_of_a_text_model_takes_a_sentence(cli, lines, tmp_path):
     _, tokenizer = trained.save_text_model(tmp_path / "bert")
     out = tmp_path / "out"
@@ -92,6 +94,7 @@ def test_a_program_of_a_text_model_takes_a_sentence(cli, lines, tmp_path):
     assert cli("export", out / "model.trit", "--to", "onnx", "--out", tmp_path / "model.onnx").status == 0
 
 
+@pytest.mark.slow
 def test_a_sentence_encoder_keeps_its_pooling(cli, lines, tmp_path):
     folder, out = tmp_path / "encoder", tmp_path / "out"
     bert, tokenizer = trained.save_text_model(folder, "BertModel")
@@ -144,6 +147,7 @@ def test_a_mistake_is_named_and_leaves_no_folder(cli, images, lines, tmp_path):
         assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_a_recipe_fine_tunes_a_saved_model_and_compresses_it(cli, images, tmp_path):
     import transformers
 

@@ -52,6 +52,7 @@ def rounded():
 
 
 @pytest.mark.parametrize("bits", [2.5, 3.0, 4.5])
+@pytest.mark.slow
 def test_the_file_fills_its_bits_and_no_more(bits):
     assert 0.8 * bits < file_bits(compress(bits=bits, steps=3), X[:4], trained.classifier()) <= bits
 
@@ -64,11 +65,13 @@ def test_it_is_far_closer_to_the_float_model_than_plain_rounding_to_the_same_lev
     assert error_of(rounded) < 0.2 * error_of(tritlab.quantize(trained.classifier(), X[:300], overrides=levels))
 
 
+@pytest.mark.slow
 def test_activations_that_are_asked_for_hold_for_all_layers_but_the_first():
     model = compress(bits=3.0, activations="ternary")
     assert [layer.input_quantizer.levels for layer in layers_of(model).values()] == ["int8", *["ternary"] * 4]
 
 
+@pytest.mark.slow
 def test_distilling_mends_what_plain_rounding_lost():
     subject, _ = pipeline._subject_of(trained.classifier(), X)
     model = tritlab.quantize(trained.classifier(), X[:100], activations="int8")
@@ -80,11 +83,13 @@ def test_distilling_mends_what_plain_rounding_lost():
     exact_program(model, X[:4])
 
 
+@pytest.mark.slow
 def test_distilling_that_does_harm_is_dropped(rounded, monkeypatch):
     monkeypatch.setattr(distilling, "_LR", 3.0)
     assert_same_states(compress(bits=3.0, steps=4), rounded)
 
 
+@pytest.mark.slow
 def test_the_model_the_inputs_and_the_random_state_are_left_alone(rounded):
     model, x = trained.classifier().train(), X[:300].clone()
     before, random = copy.deepcopy(model), torch.get_rng_state()
@@ -105,11 +110,13 @@ def test_the_model_the_inputs_and_the_random_state_are_left_alone(rounded):
     ],
     ids=["loader with labels", "generator of arrays", "dicts", "one tensor"],
 )
+@pytest.mark.slow
 def test_batches_in_any_form_give_the_same_model(rounded, form):
     assert_same_states(compress(batches=form(X[:300]), bits=3.0), rounded)
 
 
 @pytest.mark.parametrize("context", [torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu")])
+@pytest.mark.slow
 def test_the_callers_mode_changes_nothing(context):
     expected, model = compress(batches=X[:60], steps=2), trained.classifier()
     with context():
@@ -117,6 +124,7 @@ def test_the_callers_mode_changes_nothing(context):
     assert_same_states(found, expected)
 
 
+@pytest.mark.slow
 def test_a_model_that_changes_its_input_is_compressed_as_one_that_does_not():
     class Shifted(nn.Sequential):
         def forward(self, x):
@@ -128,6 +136,7 @@ def test_a_model_that_changes_its_input_is_compressed_as_one_that_does_not():
 
 
 @pytest.mark.parametrize("name", modern.MODELS)
+@pytest.mark.slow
 def test_other_kinds_of_model_stay_close_and_compile_exactly(name):
     model, example = (make() for make in modern.MODELS[name])
     original = model.eval()
@@ -137,6 +146,7 @@ def test_other_kinds_of_model_stay_close_and_compile_exactly(name):
 
 
 @pytest.mark.parametrize("kind", ["attention", "recurrent", "tied"])
+@pytest.mark.sampled
 def test_sequence_models_are_compressed(kind):
     class Text(nn.Module):
         def __init__(self):
@@ -159,6 +169,7 @@ def test_sequence_models_are_compressed(kind):
         assert functional.mse_loss(small(ids), model(ids)) < 0.02 * model(ids).var()
 
 
+@pytest.mark.slow
 def test_a_stopped_run_goes_on_to_the_same_bits(tmp_path, monkeypatch):
     options = {"bits": 3.0, "steps": 30, "activations": "ternary"}
     distances = itertools.cycle([0, 1])  # so that the distilled model is the one that is kept
@@ -181,6 +192,7 @@ def test_a_stopped_run_goes_on_to_the_same_bits(tmp_path, monkeypatch):
     assert taken == [0, *range(11), *range(10, 30)]
 
 
+@pytest.mark.slow
 def test_a_checkpoint_of_other_work_is_refused_and_kept(tmp_path):
     path, other = tmp_path / "work", trained.classifier()
     compress(batches=X[:40], checkpoint=path)
@@ -190,12 +202,17 @@ def test_a_checkpoint_of_other_work_is_refused_and_kept(tmp_path):
     for message, change in changes.items():
         with pytest.raises(tritlab.Error, match=f"was begun with {message}"):
             compress(**{"batches": X[:40], "checkpoint": path} | change)
+    with pytest.raises(tritlab.Error, match="was begun with max_length=0"):
+        pipeline.carry_out(
+            trained.classifier(), X[:40].split(50), pipeline.Settings(3.5, 0, "auto", longest=9), path, print
+        )
     assert path.read_bytes() == saved
     path.write_text("notes")
     with pytest.raises(tritlab.Error, match="would be lost"):
         compress(checkpoint=path)
 
 
+@pytest.mark.slow
 def test_a_poor_result_is_said_to_be_poor():
     noise = nn.Sequential(*(layer for _ in range(6) for layer in (nn.Linear(256, 256, bias=False), nn.ReLU())))
     with pytest.warns(UserWarning, match="The compressed model is poor. On 40 held-out inputs"):
@@ -259,6 +276,7 @@ def test_any_quantized_model_is_restored_with_its_method(method):
     assert_same_bits(restored.eval()(X_TEST).detach(), model.eval()(X_TEST).detach())
 
 
+@pytest.mark.slow
 def test_training_goes_on_with_labels():
     model = compress(bits=2.2, activations="ternary")
     before = functional.cross_entropy(model(X), Y).item()
@@ -281,6 +299,7 @@ def test_training_goes_on_with_labels():
         lambda: tritlab.quantize(trained.classifier(), X[:99], weights="int6", activations="int8"),
     ],
 )
+@pytest.mark.slow
 def test_a_quantized_model_is_lowered_without_starting_again(start, rounded):
     lowered = compress(start(), bits=3.0)
     assert file_bits(lowered, X[:4], trained.classifier()) <= 3.0

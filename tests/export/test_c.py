@@ -71,6 +71,7 @@ def run(model, graph, x, status=0):
 
 @settings(max_examples=50, deadline=None, derandomize=True, database=None)
 @given(seed=st.integers(0, 2**32), input_type=st.sampled_from(["float32", "uint8"]))
+@pytest.mark.slow
 def test_random_programs(build, seed, input_type):
     graph, x = cases.any_case(seed)
     x = x[:2] if input_type == "float32" else np.abs(x[:2] * (1 if seed % 2 else 2)).astype(np.uint8)
@@ -81,6 +82,7 @@ def test_random_programs(build, seed, input_type):
 @pytest.mark.parametrize(
     "case", [branching.branching_case, cases.special_case, cases.residual_case, sequences.token_case]
 )
+@pytest.mark.sampled
 def test_random_programs_of_every_operation(build, case, block):
     for seed in range(block, block + 20):
         graph, inputs = case(seed)
@@ -88,6 +90,7 @@ def test_random_programs_of_every_operation(build, case, block):
 
 
 @pytest.mark.parametrize("name", attending.RECURRENT)
+@pytest.mark.sampled
 def test_recurrent_networks(build, name):
     x = torch.randn(2, 4, 5)
     graph = graph_of(exact_program(tritlab.quantize(attending.RECURRENT[name](), x), x))

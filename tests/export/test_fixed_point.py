@@ -31,6 +31,7 @@ def run(graph, x):
 
 
 @pytest.mark.parametrize("name", cases.NETWORKS)
+@pytest.mark.sampled
 def test_each_kind_of_network_gives_the_programs_scores(name):
     program, x = cases.compiled(name)
     np.testing.assert_allclose(run(graph_of(program), x[:1]), program.run(x[:1]), atol=1e-3)

@@ -55,12 +55,14 @@ def lookup(table, levels):
 
 @settings(max_examples=150, deadline=None, derandomize=True, database=None)
 @given(st.integers(0, 2**32), st.booleans())
+@pytest.mark.slow
 def test_random_programs(seed, int2):
     check(*cases.any_case(seed), int2=int2)
 
 
 @settings(max_examples=200, deadline=None, derandomize=True, database=None)
 @given(st.integers(0, 2**32), st.booleans())
+@pytest.mark.slow
 def test_branches_and_broadcasts(seed, int2):
     graph, inputs = branching.branching_case(seed)
     check(graph, *inputs, int2=int2)
@@ -68,6 +70,7 @@ def test_branches_and_broadcasts(seed, int2):
 
 @settings(max_examples=1000, deadline=None, derandomize=True, database=None)
 @given(st.integers(0, 2**32), st.booleans())
+@pytest.mark.slow
 def test_zeros_infinities_and_nan(seed, int2):
     graph, inputs = cases.special_case(seed)
     check(graph, *inputs, int2=int2)
@@ -75,6 +78,7 @@ def test_zeros_infinities_and_nan(seed, int2):
 
 @settings(max_examples=100, deadline=None, derandomize=True, database=None)
 @given(st.integers(0, 2**32), st.sampled_from([sequences.sequence_case, sequences.token_case]))
+@pytest.mark.slow
 def test_sequences(seed, case):
     graph, inputs = case(seed)
     check(graph, *inputs)

@@ -45,6 +45,7 @@ def check(graph, *inputs):
 
 @settings(max_examples=30, deadline=None, derandomize=True, database=None)
 @given(st.integers(0, 2**32))
+@pytest.mark.slow
 def test_random_programs(seed):
     graph, *inputs = cases.any_case(seed)
     layers = [(node.op, graph.types[node.inputs[0]].levels) for node in graph.nodes if isinstance(node.op, ops.Layer)]
@@ -54,6 +55,7 @@ def test_random_programs(seed):
 
 @pytest.mark.parametrize("seed", range(12))
 @pytest.mark.parametrize("case", [branching.branching_case, cases.special_case, sequences.token_case])
+@pytest.mark.sampled
 def test_branches_broadcasts_and_special_values(case, seed):
     graph, inputs = case(seed)
     check(graph, *inputs)

@@ -12,6 +12,7 @@ _RUNS = {"program": 400, "checkpoint": 40, "lap_model": 80, "bag_model": 80, "lo
 
 
 @pytest.mark.parametrize("name", TARGETS)
+@pytest.mark.sampled
 def test_a_strangers_file_is_read_or_refused(name, tmp_path):
     random, accepted = np.random.default_rng(0), []
     for run in range(_RUNS.get(name, 200)):

@@ -151,6 +151,7 @@ def places(value):
             yield from places(value[key])
 
 
+@pytest.mark.slow
 def test_any_entry_replaced_by_anything_is_refused_or_runs_as_the_reference(path):
     contents = deflated.inflate(store.load(path, "program", file.VERSION), "")
     ran = 0

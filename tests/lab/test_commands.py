@@ -103,6 +103,7 @@ def test_run_takes_raw_values_and_pictures(cli, digits):
         (["eval", "MODEL", "--data", "digits", "--backend", "gpu"], "'gpu' is not available"),
     ],
 )
+@pytest.mark.sampled
 def test_a_mistake_is_one_message_and_leaves_nothing(cli, digits, arguments, message):
     np.save("wide.npy", np.zeros((2, 9)))
     np.save("nan.npy", np.full((8, 8), np.nan))
@@ -120,6 +121,7 @@ def test_nothing_is_overwritten(cli, digits):
     assert_refused(cli("train", "digits", "--out", ".", "--resume"), "would overwrite model.trit")
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_resumes_to_the_same_bits(cli, monkeypatch):
     assert cli("train", "digits", *QUICK).status == 0
     train_epoch = Trainer.train_epoch
@@ -147,6 +149,7 @@ def test_an_interrupted_run_resumes_to_the_same_bits(cli, monkeypatch):
         ["anneal.noise=logistic", "anneal.backward_noise=triangular", "anneal.schedule=quadratic", "anneal.delay=1"],
     ],
 )
+@pytest.mark.slow
 def test_other_settings_learn_and_stay_exact(cli, settings):
     options = [word for setting in ["epochs=5", "network.width=24", *settings] for word in ("--set", setting)]
     result = json.loads(cli("train", "digits", *options, "--json").out)
@@ -154,6 +157,7 @@ def test_other_settings_learn_and_stay_exact(cli, settings):
     assert result["mismatches"] == 0
 
 
+@pytest.mark.slow
 def test_class_names_stay_text_in_the_report(cli):
     names = json.dumps(["<script>alert(1)</script>", r"$\bad{$", *"cdefghij"])
     assert cli("train", "digits", *QUICK, "--set", f"data.classes={names}", "--out", "run").status == 0
@@ -163,6 +167,7 @@ def test_class_names_stay_text_in_the_report(cli):
 
 
 @pytest.mark.skipif(not sets._DEBIAN_FASHION.is_dir(), reason="Debian's dataset-fashion-mnist is not installed")
+@pytest.mark.slow
 def test_fashion_mnist_on_a_slice_of_its_training_set(cli):
     train, test = (sets.load("fashion-mnist", part) for part in ("train", "test"))
     assert (len(train), len(test)) == (60_000, 10_000)

@@ -20,6 +20,7 @@ def test_every_variant_has_the_same_budget_and_twins_are_shared():
     assert len({folder.path for v in variants for folder in v.folders(Path())}) == 20
 
 
+@pytest.mark.slow
 def test_a_comparison_reports_its_runs_and_repeats_none(cli, monkeypatch):
     command = "compare", "digits", *SMALL, "--method", "ste", "--seeds", 2, "--out", "all"
     rows = json.loads(cli(*command, "--json").out)["rows"]
@@ -44,6 +45,7 @@ def test_a_comparison_reports_its_runs_and_repeats_none(cli, monkeypatch):
     assert_refused(cli(*command, "--set", "epochs=9"), "epochs was 2")
 
 
+@pytest.mark.slow
 def test_budgets_pick_the_most_accurate_width_that_fits(cli):
     command = "compare", "digits", *SMALL, "--vary", "network.width=4,48,400", "--target", "cortex-m4", "--out", "all"
     result = json.loads(cli(*command, "--max-flash", "20KB", "--json").out)

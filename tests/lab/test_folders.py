@@ -59,6 +59,7 @@ def identity(data, *settings):
     return Identity.of(load_problem(settings), settings)
 
 
+@pytest.mark.slow
 def test_a_run_resumes_on_moved_data_and_on_no_other(cli, stopped):
     stopped("train", *TABLE, "--data", "trees.csv")
     before, one_cell, one_label = contents(), table(), table()
@@ -81,6 +82,7 @@ def test_a_run_resumes_on_moved_data_and_on_no_other(cli, stopped):
     assert_refused(cli("train", *TABLE, "--data", "trees.csv", "--resume"), "other data")  # finished, too
 
 
+@pytest.mark.slow
 def test_a_comparison_gives_no_results_of_other_data_and_trains_nothing_on_it(cli):
     assert cli("compare", *TABLE, "--data", "trees.csv").status == 0
     before = contents()
@@ -144,6 +146,7 @@ with lock.holding(pathlib.Path(sys.argv[1])):
 
 
 @pytest.mark.parametrize(("command", "folder"), [("train", "runs/table"), ("compare", "runs/table-compare")])
+@pytest.mark.slow
 def test_a_live_folder_is_refused_and_a_kill_frees_it(cli, stopped, command, folder):
     line = command, *TABLE, "--data", "trees.csv", *["--resume"] * (command == "train")
     stopped(*line)
@@ -158,6 +161,7 @@ def test_a_live_folder_is_refused_and_a_kill_frees_it(cli, stopped, command, fol
     assert not list(Path("runs").rglob(lock.NAME))
 
 
+@pytest.mark.slow
 def test_a_run_holds_its_lock_while_it_trains(cli, monkeypatch):
     train_epoch, seen = Trainer.train_epoch, []
 
@@ -193,6 +197,7 @@ def test_only_the_first_process_of_torchrun_takes_a_folder(monkeypatch):
                 assert list(Path("runs").iterdir()) == [first.path]
 
 
+@pytest.mark.slow
 def test_resuming_takes_the_latest_run_whatever_its_number(cli, stopped):
     def resumed():
         return json.loads(cli(*line, "--resume", "--json").out)["folder"]
@@ -207,6 +212,7 @@ def test_resuming_takes_the_latest_run_whatever_its_number(cli, stopped):
 
 
 @pytest.mark.parametrize("name", ["model.trit", "report.html", "weights.safetensors"])
+@pytest.mark.sampled
 def test_what_a_finished_run_lacks_is_written_again(train, monkeypatch, name):
     line = "table", "epochs=2", "network.width=4", "quantize.method=float", "--data", "trees.csv"
     train(*line)

@@ -33,6 +33,7 @@ def photos():
     return "photos"
 
 
+@pytest.mark.slow
 def test_a_folder_of_images_gives_a_program_that_names_a_photo(cli, train, photos):
     result = train("images", "--data", photos, "--out", "run", "data.size=16", "epochs=12")
     assert (result["test_inputs"], result["test_accuracy"], result["mismatches"]) == (10, 1, 0)
@@ -55,6 +56,7 @@ def test_a_damaged_image_is_named(cli, part):
     assert not Path("run").exists()
 
 
+@pytest.mark.slow
 def test_a_table_of_unlike_columns_trains_with_no_settings(cli, train):
     frame = load_wine(as_frame=True).frame  # its columns run from 0.1 to 1,680
     frame["target"] = frame["target"].map({0: "Barolo", 1: "Grignolino", 2: "Barbera"})

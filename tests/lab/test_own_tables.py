@@ -18,6 +18,7 @@ FRAME = pd.DataFrame(
 )
 
 
+@pytest.mark.slow
 def test_labels_and_units_hold_in_every_kind_of_table(cli, train):
     FRAME.to_csv("t.data", index=False)
     FRAME.to_parquet("t.pq")
@@ -39,6 +40,7 @@ def test_labels_and_units_hold_in_every_kind_of_table(cli, train):
 
 
 @pytest.mark.parametrize("is_stated", [False, True])
+@pytest.mark.slow
 def test_a_run_resumes_under_the_rules_that_it_began_with(cli, train, monkeypatch, is_stated):
     FRAME.to_csv("t.csv", index=False)
     words = "table", "--data", "t.csv", "--out", "run", "epochs=2"
@@ -57,6 +59,7 @@ def test_a_run_resumes_under_the_rules_that_it_began_with(cli, train, monkeypatc
     assert (json.loads(outcome.out)["inputs"], "'3.10' counts as '3.1'" in outcome.err) == (80, True)
 
 
+@pytest.mark.slow
 def test_runs_under_two_sets_of_rules_are_not_compared(cli, monkeypatch):
     FRAME.to_csv("t.csv", index=False)
     words = "compare", "table", "--data", "t.csv", "--out", "all", "--set", "epochs=1", "--seeds"

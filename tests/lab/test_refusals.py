@@ -82,6 +82,7 @@ def test_a_test_input_that_no_program_takes(cli, name, value):
 
 
 @pytest.mark.parametrize("method", BY_NAME)
+@pytest.mark.sampled
 def test_the_rehearsal_refuses_no_method_and_changes_no_weight(method):
     settings = recipe.load("digits", [*TINY, "network.name=mlp", f"quantize.method={method}"])
     problem = load_problem(settings)

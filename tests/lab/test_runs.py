@@ -45,6 +45,7 @@ def trained(*settings):
     return trainer
 
 
+@pytest.mark.slow
 def test_a_run_stopped_in_every_epoch_of_every_fold_ends_with_the_same_bits(cli, train, monkeypatch):
     whole = train("digits", *EVERYTHING, "--out", "whole")
     train_epoch, budget = Trainer.train_epoch, []
@@ -67,6 +68,7 @@ def test_a_run_stopped_in_every_epoch_of_every_fold_ends_with_the_same_bits(cli,
     assert [event.value for event in logged] == pytest.approx([epoch["loss"] for epoch in whole["history"]])
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_bits(train):
     settings = "epochs=12", "network.width=4"
     command = [sys.executable, "-m", "tritlab", "train", "digits", *options(*settings), "--out", "killed"]
@@ -98,6 +100,7 @@ main()
 """
 
 
+@pytest.mark.slow
 def test_two_processes_agree_and_only_one_writes(monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     Path("rank.py").write_text(RANK)
@@ -113,6 +116,7 @@ def test_two_processes_agree_and_only_one_writes(monkeypatch):
     assert (Path("machine-0/runs/digits/model.trit").exists(), list(Path("machine-1").iterdir())) == (True, [])
 
 
+@pytest.mark.slow
 def test_the_best_epoch_is_chosen_on_validation_and_the_test_set_changes_nothing(train):
     fit, test = (sets.load("digits", part) for part in ("train", "test"))
     settings = "epochs=6", "network.width=4", "data.validation=0.05", "keep=best", "schedule=constant"
@@ -126,6 +130,7 @@ def test_the_best_epoch_is_chosen_on_validation_and_the_test_set_changes_nothing
     assert result["validation_accuracy"] == best
 
 
+@pytest.mark.slow
 def test_leave_one_out_holds_out_each_training_input(train):
     y = np.arange(10) % 2
     np.savez("set.npz", x=np.eye(2)[y], y=y)
@@ -145,10 +150,12 @@ def test_leave_one_out_holds_out_each_training_input(train):
         ["precision=float16", "network.name=mlp", "network.width=32"],
     ],
 )
+@pytest.mark.sampled
 def test_each_way_of_descending_learns(settings):
     assert trained("epochs=4", "network.width=8", *settings).history[-1].train_accuracy > 0.6
 
 
+@pytest.mark.slow
 def test_torch_compile_traces_each_stage_once_while_the_noise_falls(monkeypatch):
     graphs, compile_ = [], torch.compile
     backend = lambda graph, _: graphs.append(graph) or graph.forward  # noqa: E731

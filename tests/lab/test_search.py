@@ -34,6 +34,7 @@ def search(cli, *words):
     return cli("search", *options(*words), *ON_M4, "--json")
 
 
+@pytest.mark.slow
 def test_a_search_keeps_its_budgets_and_leaves_an_ordinary_recipe_and_run(cli, train):
     outcome = search(cli, "digits", "epochs=10", "--max-flash", "18KB", "--max-ram", "7KB", "--out", "run")
     assert outcome.status == 0, outcome.err
@@ -46,6 +47,7 @@ def test_a_search_keeps_its_budgets_and_leaves_an_ordinary_recipe_and_run(cli, t
     assert Path("again/model.trit").read_bytes() == Path("run/model.trit").read_bytes()
 
 
+@pytest.mark.slow
 def test_an_impossible_budget_is_refused_with_the_least_that_does(cli):
     write_table()
     words = "table", "--data", "t.npz", "epochs=1", "--out", "run", "--max-flash"
@@ -56,6 +58,7 @@ def test_an_impossible_budget_is_refused_with_the_least_that_does(cli):
     assert search(cli, *words, least).status == 0
 
 
+@pytest.mark.slow
 def test_a_broken_search_resumes_to_the_same_program(cli):
     write_table()
     words = "table", "--data", "t.npz", "epochs=4", "network.width=16", "--max-latency"
@@ -82,6 +85,7 @@ def test_what_cannot_be_searched_is_refused(cli, words, message):
     assert_refused(search(cli, "digits", *words), message)
 
 
+@pytest.mark.slow
 def test_a_network_without_widths_has_only_its_precisions_searched(cli):
     Path("mine.py").write_text(
         "from torch import nn\ndef net(): return nn.Sequential(nn.Linear(4, 9), nn.ReLU(), nn.Linear(9, 2))"
@@ -101,6 +105,7 @@ def choices(request):
     return Choices(space, [[4, 8]] * len(space.usual))
 
 
+@pytest.mark.slow
 def test_the_expected_cost_of_certain_beliefs_is_their_designs(choices):
     prices = Prices(choices.space, Budgets.parse("1MB", "1MB", "1s"), "cortex-m4", "float32", 1e9)
     expected, random = ExpectedCost(choices, prices, torch.device("cpu")), np.random.default_rng(0)

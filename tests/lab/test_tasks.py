@@ -49,6 +49,7 @@ def said(cli, *words):
     return json.loads(outcome.out)
 
 
+@pytest.mark.slow
 def test_regression_answers_in_the_tables_units(cli, train):
     write_table("t.csv")
     result = train("regress", "--data", "t.csv", "--out", "run", "epochs=20", "folds=2")
@@ -74,6 +75,7 @@ def test_labels_that_are_no_numbers_to_learn_are_refused(cli, cells, message):
     assert_refused(cli("train", "regress", "--data", "t.csv"), message)
 
 
+@pytest.mark.slow
 def test_a_segmenter_writes_masks_in_the_users_values_and_pixels(cli, train):
     values = np.uint8([10, 20, 30])
     for part, numbers in ("train", range(24)), ("test", range(31, 35)):
@@ -95,6 +97,7 @@ def test_a_segmenter_writes_masks_in_the_users_values_and_pixels(cli, train):
     assert_refused(cli("run", "run/model.trit", "set/test/images/031.png", "--out", "set/test/masks"), "would be lost")
 
 
+@pytest.mark.slow
 def test_a_detector_gives_boxes_in_the_users_pixels(cli, train):
     scenes.write_boxes("set/train", range(40), "yolo")
     scenes.write_boxes("set/test", range(50, 60), "yolo")
@@ -113,6 +116,7 @@ def test_a_detector_gives_boxes_in_the_users_pixels(cli, train):
     assert "<td>blue &lt;b&gt;</td>" in Path("run/report.html").read_text()
 
 
+@pytest.mark.slow
 def test_keywords_go_from_samples_to_scores_in_c_with_the_same_bits(cli, train):
     scenes.write_sounds("set", 20)
     result = train("keywords", "--data", "set", "--out", "run", "epochs=15", "batch_size=8")
@@ -147,6 +151,7 @@ def test_the_spectrogram_rises_with_pitch_and_ignores_level(rate):
 
 
 @pytest.mark.parametrize("task", WRITERS)
+@pytest.mark.slow
 def test_a_broken_run_resumes_to_the_same_bits_and_only_on_the_same_targets(cli, train, task):
     WRITERS[task]()
     words = task, "--data", "set", "epochs=3", "distill=0.5", "network.width=4", "batch_size=8"
@@ -176,6 +181,7 @@ def test_a_step_of_each_task_on_another_device_reads_no_value_back(task):
     assert all(each.grad.device == device for each in model.parameters() if each.requires_grad)
 
 
+@pytest.mark.slow
 def test_two_processes_score_the_whole_validation_part(cli):
     scenes.write_masks("set/train", range(12))
     scenes.write_masks("set/val", [21, 22, 23])
@@ -187,6 +193,7 @@ def test_two_processes_score_the_whole_validation_part(cli):
     assert (result["processes"], result["validation_miou"]) == (2, result["test_miou"])
 
 
+@pytest.mark.slow
 def test_a_comparison_goes_by_the_tasks_metric(cli):
     write_table("t.csv")
     summary = said(cli, "compare", "regress", "--data", "t.csv", "--set", "epochs=3", "--out", "all")

@@ -23,6 +23,7 @@ def test_each_layer_anneals_in_its_own_50_of_1000_epochs(name, layers, first):
         assert shares == pytest.approx([1, 0.5, 0], abs=1e-9)
 
 
+@pytest.mark.slow
 def test_cifar_is_split_into_45000_and_5000_and_a_short_run_is_exact(train, public_data):
     problem = load_problem(recipe.load("thesis-cifar10", data=public_data / "cifar10"))
     assert [len(part) for part in (problem.train, problem.validation, problem.test)] == [45_000, 5_000, 10_000]
@@ -32,6 +33,7 @@ def test_cifar_is_split_into_45000_and_5000_and_a_short_run_is_exact(train, publ
     assert (result["mismatches"], result["exact"]) == (0, True)
 
 
+@pytest.mark.slow
 def test_the_mnist_perceptron_learns(train, public_data):
     test = sets.load(public_data / "mnist", "test")
     np.savez("slice.npz", x=test.x, y=test.y)
@@ -40,6 +42,7 @@ def test_the_mnist_perceptron_learns(train, public_data):
 
 
 @pytest.mark.parametrize(("name", "size"), [("thesis-alexnet", 67), ("thesis-mobilenet", 32)])
+@pytest.mark.slow
 def test_the_imagenet_recipes_train_resume_compile_and_run(cli, train, public_data, monkeypatch, name, size):
     folder = public_data / "imagenet_sample"
     settings = "--data", folder, "--out", "run", "epochs=2", "network.width=4", f"data.size={size}"

@@ -31,6 +31,7 @@ def changed(program, **changes):
     return tritlab.Program(replace(graph, language=replace(graph.language, **changes)))
 
 
+@pytest.mark.slow
 def test_greedy_text_is_that_of_transformers(pair):
     (model, program), tokenizer = pair, language.tokenizer()
     chat = tokenizer.apply_chat_template(CHAT, add_generation_prompt=True)["input_ids"]
@@ -141,6 +142,7 @@ def test_the_commands(pair, tmp_path, cli, monkeypatch):
         ("gpt2", {"vocab_size": 300, "n_embd": 72, "n_layer": 2, "n_head": 3}),
     ],
 )
+@pytest.mark.slow
 def test_compressing_a_causal_model_gives_a_program_that_chats(kind, settings, tmp_path, cli):
     model, tokenizer = language.float_model(kind, **settings), language.tokenizer()
     for each in model, tokenizer:
@@ -158,6 +160,7 @@ def test_compressing_a_causal_model_gives_a_program_that_chats(kind, settings, t
     assert [each.shape for each in weights].count((300, 72)) == 1
 
 
+@pytest.mark.slow
 def test_the_example_trains_and_writes(tmp_path, monkeypatch, capsys):
     words = np.random.default_rng(0).choice(["to", "be", "or", "not", "that", "is"], 4000)
     (tmp_path / "text.txt").write_text(" ".join(words))

@@ -66,6 +66,7 @@ def test_heads_of_any_kind_shared_among_threads(tmp_path, heads, shared, width):
         ("gpt2", {"vocab_size": 300, "n_embd": 48, "n_layer": 2, "n_head": 3, "n_positions": 150}, True),
     ],
 )
+@pytest.mark.slow
 def test_a_compiled_model_gives_the_bits_of_torch(kind, settings, mask):
     model, program = language.compiled(language.float_model(kind, **settings), mask)
     assert program.exact

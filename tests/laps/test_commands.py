@@ -31,6 +31,7 @@ def data(folder):
     return (*sorted(folder.glob("*.csv")), "--scores", folder / "scores.csv", *QUICK)
 
 
+@pytest.mark.slow
 def test_the_example_is_called_synthetic(cli, tmp_path):
     outcome = cli(
         "laps", "cv", "--score", "balance", "--waypoints", 200, "--folds", 2, "--report", tmp_path / "cv.html"
@@ -49,6 +50,7 @@ def test_shuffled_scores_are_reported_as_chance(cli, data):
     assert "stretch" not in outcome.out
 
 
+@pytest.mark.slow
 def test_fit_then_explain(cli, folder, data, tmp_path):
     model, answers, page = tmp_path / "model.laps", tmp_path / "answers.csv", tmp_path / "page.html"
     result = json.loads(

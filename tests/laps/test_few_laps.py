@@ -33,6 +33,7 @@ def validated(laps, scores, **options):
 
 
 @pytest.mark.parametrize(("count", "rows"), [(12, slice(83, 94)), (14, slice(0, 7)), (16, slice(181, 200))])
+@pytest.mark.sampled
 def test_a_large_shift_is_found_and_named(count, rows):
     labels = np.random.default_rng(count).permutation(count) % 2
     score = validated(planted(outing(count), 10 * labels, rows), labels)
@@ -88,6 +89,7 @@ def by_four_drivers(effect, seed=0):
     return laps, grades + np.resize([1, 3, 5, 7], 24)
 
 
+@pytest.mark.slow
 def test_each_driver_has_an_offset(tmp_path):
     laps, scores = by_four_drivers(10)
     PerceptionClassifier(waypoints=200).fit(laps, scores).save(tmp_path / "model")
@@ -100,6 +102,7 @@ def test_each_driver_has_an_offset(tmp_path):
     assert validated(laps, scores)["findings"][0]["channel"] == "ch2"
 
 
+@pytest.mark.slow
 def test_offsets_alone_are_no_finding():
     score = validated(*by_four_drivers(0))
     assert evaluation.DRIVER in [row["method"] for row in score["methods"]]
@@ -121,6 +124,7 @@ def test_unscored_laps_teach_the_first_stages_which_serve_a_new_score():
         second.fit(new[:12], labels, stages="first.laps")
 
 
+@pytest.mark.slow
 def test_the_commands_take_unscored_laps_stages_and_drivers(tmp_path, capsys, monkeypatch):
     def run(line, status=0):
         with pytest.raises(SystemExit, match=str(status)):

@@ -229,6 +229,7 @@ def test_a_rising_leak_folds_into_thresholds():
 
 
 @pytest.mark.parametrize("name", ["bi_real", "group_net"])
+@pytest.mark.slow
 def test_the_binary_topologies(name):
     x = torch.randn(4, 2, 9, 9)
     model = getattr(tritlab.nets, name)(4, depth=1, input_shape=(2, 9, 9))

@@ -37,6 +37,7 @@ def check(model, program, *inputs):
 
 
 @pytest.mark.parametrize("name", TEXT)
+@pytest.mark.sampled
 def test_one_program_is_exact_at_every_length_and_so_are_its_file_and_its_onnx(name, tmp_path):
     model, program = compiled(name)
     assert program.exact
@@ -53,6 +54,7 @@ def test_one_program_is_exact_at_every_length_and_so_are_its_file_and_its_onnx(n
 
 
 @pytest.mark.parametrize("name", MASKED)
+@pytest.mark.sampled
 def test_masked_padding_at_the_end_changes_no_bit(name):
     _, program = compiled(name)
     for length in 1, 5, 16:
@@ -77,6 +79,7 @@ def test_masked_padding_at_the_end_changes_no_bit(name):
     ],
     ids=str,
 )
+@pytest.mark.sampled
 def test_other_levels_and_methods_are_exact(options):
     check(*compiled("encoder", **options), *tokens(2, 13))
 
@@ -153,6 +156,7 @@ def test_what_would_be_wrong_at_another_length_is_refused(function, message):
 
 
 @pytest.mark.parametrize("name", RECURRENT)
+@pytest.mark.sampled
 def test_a_recurrent_network_is_exact_at_the_examples_length(name, tmp_path):
     x = torch.randn(3, 6, 5)
     program = exact_program(tritlab.quantize(RECURRENT[name](), x), x)
@@ -192,6 +196,7 @@ def test_the_vision_transformer_is_exact():
 
 @pytest.mark.parametrize("attention", ["sdpa", "eager"])
 @pytest.mark.parametrize("family", ["bert", "distilbert", "roberta", "mpnet", "modernbert"])
+@pytest.mark.sampled
 def test_hugging_faces_encoders_keep_their_keywords_and_outputs(family, attention):
     import transformers
 

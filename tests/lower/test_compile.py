@@ -182,6 +182,7 @@ def test_mistakes_are_named(x):
         tritlab.compile(model, x)
 
 
+@pytest.mark.slow
 def test_the_thesis_vgg_takes_under_1_7_bits_a_weight(tmp_path):
     x = torch.randn(2, 3, 32, 32)
     model = tritlab.quantize(tritlab.nets.vgg(), x)

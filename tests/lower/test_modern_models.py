@@ -42,6 +42,7 @@ def train(model, example, steps=12):
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.sampled
 def test_it_trains_and_has_the_same_bits_everywhere(name, tmp_path):
     model, example = built(name)
     model = tritlab.quantize(model, example)

@@ -93,6 +93,7 @@ def test_a_large_token_does_not_coarsen_the_others():
 
 @pytest.mark.parametrize("options", [{}, {"method": "ana"}, {"activations": "ternary"}], ids=str)
 @pytest.mark.parametrize("name", ["encoder", "written out", "stacked gru"])
+@pytest.mark.sampled
 def test_it_learns_and_the_trained_model_is_exact(name, options):
     model, inputs = case(name)
     model = tritlab.quantize(model, inputs, **options)

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import pytest
 import torch
 
 RANK = """
@@ -25,6 +26,7 @@ distributed.destroy_process_group()
 """
 
 
+@pytest.mark.slow
 def test_ranks_agree_though_a_layer_freezes(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     ranks = [subprocess.Popen([sys.executable, "-c", RANK, str(rank)], cwd=tmp_path) for rank in range(2)]

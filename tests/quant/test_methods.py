@@ -57,6 +57,7 @@ def test_the_table_holds_every_named_method():
 
 @pytest.mark.filterwarnings("ignore:the program is not exact")
 @pytest.mark.parametrize(("method", "weights", "inputs"), TABLE)
+@pytest.mark.sampled
 def test_it_learns_resumes_and_compiles(method, weights, inputs):
     y = torch.arange(60) % 3
     x = torch.randn(3, 2, 4)[y] + 0.5 * torch.randn(60, 2, 4)
@@ -245,6 +246,7 @@ def test_inq_takes_the_papers_ternary_portions():
 
 
 @pytest.mark.parametrize("network", [tritlab.nets.bi_real, tritlab.nets.group_net])
+@pytest.mark.slow
 def test_bi_real_can_keep_the_papers_layers_in_float(network):
     x, real = torch.randn(4, 3, 8, 8), ["stem", "*.shortcut", "head"]
     model = tritlab.quantize(network(2, depth=1, input_shape=(3, 8, 8)), x, method="bi-real", keep_float=real)

@@ -143,6 +143,7 @@ def test_an_input_of_zeros_gives_the_bias():
 
 
 @pytest.mark.parametrize("example_size", [1, 64])
+@pytest.mark.slow
 def test_a_fresh_deep_network_is_calibrated_on_live_statistics_and_learns(example_size):
     x = torch.randn(256, 16)
     y = (x[:, 0] > 0).long()

@@ -47,6 +47,7 @@ def test_the_stand_in_sees_each_way_of_waiting():
 
 
 @pytest.mark.parametrize("method", [*BY_NAME, *VARIANTS], ids=lambda method: str(method).partition("(")[0])
+@pytest.mark.sampled
 def test_no_step_of_a_whole_run_waits(method):
     x = torch.randn(4, 1, 8, 8)
     model, x = tritlab.quantize(small_cnn(), x, method=method).to("meta"), x.to("meta")

@@ -38,6 +38,7 @@ def assert_backends_agree(graph, inputs, note):
 
 
 @pytest.mark.parametrize("block", range(0, 1500, 100))
+@pytest.mark.sampled
 def test_random_graphs_of_every_operation(block):
     for seed in range(block, block + 100):
         assert_backends_agree(*branching.branching_case(seed), seed)
@@ -45,6 +46,7 @@ def test_random_graphs_of_every_operation(block):
 
 @pytest.mark.parametrize("block", range(0, 400, 100))
 @pytest.mark.parametrize("case", [sequences.sequence_case, sequences.token_case])
+@pytest.mark.sampled
 def test_random_graphs_on_sequences(case, block):
     for seed in range(block, block + 100):
         assert_backends_agree(*case(seed), seed)

@@ -22,6 +22,7 @@ def assert_backends_agree(graph, x, note):
 
 
 @pytest.mark.parametrize("first", range(0, 360, 30))
+@pytest.mark.sampled
 def test_random_blocks(first):
     for seed in range(first, first + 30):
         assert_backends_agree(*blocks.block_case(seed), seed)
@@ -52,6 +53,7 @@ def test_full_fields_do_not_carry(inputs):
 
 @pytest.mark.parametrize("levels", [*blocks.TABLED, graphs.BINARY, graphs.INT8, Levels(-3, 3, 2)], ids=repr)
 @pytest.mark.parametrize("scale", [1.0, 0.1, 3.7e-3, 1e-36, 1e30])
+@pytest.mark.sampled
 def test_quantizers_round_alike_beside_every_threshold(levels, scale):
     middles = (np.arange(2 * levels.low - 3, 2 * levels.high + 4) / 2 * np.float32(scale)).astype(np.float32)
     near = (middles.view(np.int32) + np.arange(-2, 3, dtype=np.int32)[:, None] * (middles != 0)).view(np.float32)

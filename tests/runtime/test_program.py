@@ -166,6 +166,7 @@ def test_threads_work_after_a_fork_even_in_mid_call(program, x):
 
 
 @pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.slow
 def test_a_batch_that_runs_in_slices_gives_each_input_its_own_outputs(program, threads):
     x = np.random.default_rng(2).integers(128, size=(1501, 3, 40, 36), dtype=np.uint8)
     apart = np.concatenate([program.run(part) for part in np.array_split(x, 100)])

@@ -61,6 +61,7 @@ def mine(theory):
         (["prune", "my_theory:net", "--data", "set.npz", "--sparsity", 0.5], r"50\.0% +4 "),
     ],
 )
+@pytest.mark.sampled
 def test_each_command_prints_and_draws(cli, mine, arguments, text):
     outcome = cli("theory", *arguments, "--plot", "figure.png")
     assert re.search(text, outcome.out), outcome.err
@@ -129,6 +130,7 @@ def test_mistakes_are_one_message(cli, mine, arguments, cause):
     assert cause in outcome.err
 
 
+@pytest.mark.slow
 def test_counting_bounds_and_learners_need_no_torch():
     code = (
         "import sys; from tritlab.theory import cover_count, barron_constant, Perceptron; exit('torch' in sys.modules)"

@@ -14,7 +14,7 @@ from tritlab.runtime import Program, engine_of, graph_of
 
 Key = TypeVar("Key")
 
-_TURN = 0.1  # seconds of calls that an engine gets in each round
+TURN = 0.1  # seconds of calls that an engine gets in each round
 _WARM_UP = 0.02
 
 
@@ -28,7 +28,7 @@ class StepTime:
     seconds: float
 
 
-def time_calls(call: Callable[[], object], seconds: float = _TURN) -> list[float]:
+def time_calls(call: Callable[[], object], seconds: float) -> list[float]:
     """Return the time of each call in about `seconds`, after a warm-up. A slower call needs no warm-up."""
     times: list[float] = []
     start = time.perf_counter()
@@ -53,14 +53,14 @@ def interleave(
     for _ in range(rounds):
         for key, call in calls.items():
             time.sleep(rest)
-            times[key] += time_calls(call)
+            times[key] += time_calls(call, TURN)
             on_turn()
     return times
 
 
 def latency(program: Program, x: np.ndarray) -> float:
     """Return the median seconds of one call on one thread."""
-    return statistics.median(time_calls(lambda: program.run(x, threads=1)))
+    return statistics.median(time_calls(lambda: program.run(x, threads=1), TURN))
 
 
 def by_step(
@@ -70,7 +70,7 @@ def by_step(
     length = length or program.max_length or 0
     engine, arrays = engine_of(program), sample_arrays(graph_of(program), batch, length)
     runs: list[np.ndarray] = []
-    time_calls(lambda: runs.append(engine.time_steps(arrays, threads, backend)), 2 * _TURN)
+    time_calls(lambda: runs.append(engine.time_steps(arrays, threads, backend)), 2 * TURN)
     steps = zip(engine.plan.steps, engine.facts(backend), np.median(runs, axis=0) / batch, strict=True)
     return [
         StepTime(step.name, facts.kernel, sides.at(step.macs, length), float(seconds)) for step, facts, seconds in steps

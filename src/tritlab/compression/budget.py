@@ -13,7 +13,7 @@ from tritlab.compression.costs import Costs
 from tritlab.compression.samples import rows_of
 from tritlab.compression.subject import Subject
 from tritlab.errors import InputError
-from tritlab.ir import file, ops
+from tritlab.ir import deflated, file, ops
 from tritlab.ir.graph import Graph
 from tritlab.lower import compile
 from tritlab.quant.copying import copy_model
@@ -86,6 +86,8 @@ def _draft_bits(subject: Subject, student: nn.Module, plan: Plan, costs: Mapping
         constants = set(students.constants_of(draft))
         size += _ANY_LENGTH_MARGIN * header + sum(each.numel() if each in constants else each.nbytes for each in tables)
         size += _growth_of_constants(graph, longest)
+    elif size < deflated.LARGEST / 2:
+        size -= deflated.least_saving(data[8 : 8 + header])
     return 8 * size
 
 

@@ -1,4 +1,4 @@
-"""The work so far: the rounded model, and how far distilling has taken it. docs/reference/file-format.md lists the parts."""
+"""The rounded model, and how far distilling has taken it. docs/reference/file-format.md lists the parts."""
 
 import hashlib
 from collections.abc import Iterable, Mapping
@@ -45,7 +45,7 @@ class Checkpoint:
         with store.body_errors(path, KIND):
             origin, self._done = dict(contents.body["origin"]), int(contents.body["done"])
             self.costs = {str(name): float(cost) for name, cost in contents.body["costs"].items()}
-            differences = [key for key, value in self._origin.items() if origin[key] != value]
+            differences = [key for key, value in self._origin.items() if origin.get(key, value) != value]
         if differences:
             key = differences[0]
             told = {

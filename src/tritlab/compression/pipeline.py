@@ -149,7 +149,7 @@ def carry_out(
     subject, student = _subject_of(model, batches)
     steps = usual_steps(subject) if settings.steps is None else int(settings.steps)
     told = {"bits": float(settings.bits), "steps": steps, "activations": settings.activations, "spare": settings.spare}
-    checkpoint = Checkpoint(path, subject, told)
+    checkpoint = Checkpoint(path, subject, told | {"max_length": settings.longest})
     rounded = _ROUNDED if steps else 1.0
     if not checkpoint.load_rounded(student):
         checkpoint.save_rounded(student, _round(subject, student, settings, part_of(on_progress, 0, rounded)))

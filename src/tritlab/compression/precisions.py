@@ -4,6 +4,7 @@ from torch import Tensor, nn
 
 from tritlab.compression.wiring import Site
 from tritlab.ir.file import bits_per_weight
+from tritlab.ir.fold import MAX_LEVELS
 from tritlab.ir.types import Levels
 from tritlab.quant.calibration import fit_input
 from tritlab.quant.choices import Choice
@@ -16,8 +17,6 @@ WEIGHTS = ("binary", "ternary", "int2", "quinary", "int3", "nonary", "int4", "in
 ACTIVATIONS = ("int4", "int6", "int8")
 #: Ternary and int3 inputs save much time, but lose far more than a second-order estimate shows, so a user must ask.
 ALL_ACTIVATIONS = ("ternary", "int3", *ACTIVATIONS)
-
-_THRESHOLD_LEVELS = 16
 
 
 def level_count(levels: Grid) -> int:
@@ -65,7 +64,7 @@ def relative_time(weights: str, activations: str) -> float:
     if weight == 1:
         if value <= 2:
             return 0.25
-        return 0.35 if value < _THRESHOLD_LEVELS else 0.6
+        return 0.35 if value < MAX_LEVELS else 0.6
     # Products are summed in 16 bits for as long as that is safe, and in 32 if not even three rounds are.
     rounds = 2**15 // (2 * weight * value)
     return 0.7 + 0.8 / rounds if rounds >= 3 else 1.4

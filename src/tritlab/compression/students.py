@@ -12,6 +12,7 @@ from tritlab.compression.costs import Costs
 from tritlab.compression.running import layers_of, rounded_filters
 from tritlab.compression.wiring import Site
 from tritlab.errors import LostColumnWarning
+from tritlab.ir.compact import PALETTE
 from tritlab.quant import quantize
 from tritlab.quant.building import renew_quantizers
 from tritlab.quant.copying import copy_model
@@ -20,7 +21,6 @@ from tritlab.quant.layers import QuantLayer, changing_filters, set_input_gains
 from tritlab.quant.quantizer import Quantizer
 from tritlab.quant.steps import weight_steps
 
-_PALETTE = 256  # the most distinct floats for which `ir.compact` stores an array in a byte for each entry
 _LEAST_CONSTANT, _REFINEMENTS = 4096, 20
 
 
@@ -96,14 +96,14 @@ def shorten_constants(student: nn.Module) -> None:
     """Put each large constant on 256 values of its own, which a file stores in a byte each."""
     for constant in constants_of(student):
         values = constant.flatten().double()
-        if len(values.unique()) <= _PALETTE:
+        if len(values.unique()) <= PALETTE:
             continue
         # Lloyd's iteration, from levels that are half even in rank and half even in value, for the sake of outliers.
-        ranks = torch.linspace(0, len(values) - 1, _PALETTE // 2, device=values.device).long()
-        even = torch.linspace(values.min(), values.max(), _PALETTE // 2 + 2, device=values.device)[1:-1]
+        ranks = torch.linspace(0, len(values) - 1, PALETTE // 2, device=values.device).long()
+        even = torch.linspace(values.min(), values.max(), PALETTE // 2 + 2, device=values.device)[1:-1]
         palette = torch.cat([values.sort().values[ranks], even]).sort().values
         for _ in range(_REFINEMENTS):
             places = torch.bucketize(values, (palette[1:] + palette[:-1]) / 2)
-            counts = places.bincount(minlength=_PALETTE)
-            palette = torch.where(counts > 0, places.bincount(values, _PALETTE) / counts, palette)
+            counts = places.bincount(minlength=PALETTE)
+            palette = torch.where(counts > 0, places.bincount(values, PALETTE) / counts, palette)
         constant.copy_(palette[places].view_as(constant))

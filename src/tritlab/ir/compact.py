@@ -7,8 +7,8 @@ import numpy as np
 from tritlab.ir.types import check, check_array, check_integers
 
 _LONGEST_WORD = 7  # bytes, so that a word fits 64 bits
-_PALETTE = 256
-_LEAST_PALETTE_USES = 4 * _PALETTE
+PALETTE = 256
+_LEAST_PALETTE_USES = 4 * PALETTE
 
 
 @cache
@@ -50,10 +50,10 @@ def to_palette(array: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     if array.dtype != np.float32 or array.size < _LEAST_PALETTE_USES:
         return None
     bits = array.ravel().view(np.uint32)  # which tells -0 from 0
-    if len(np.unique(bits[:: max(1, len(bits) // _LEAST_PALETTE_USES)])) > _PALETTE:
+    if len(np.unique(bits[:: max(1, len(bits) // _LEAST_PALETTE_USES)])) > PALETTE:
         return None
     values, places = np.unique(bits, return_inverse=True)
-    if len(values) > _PALETTE:
+    if len(values) > PALETTE:
         return None
     return values.view(np.float32), places.astype(np.uint8).reshape(array.shape)
 

@@ -14,6 +14,7 @@ from tritlab.ir.types import InvalidGraphError, check
 LARGEST = 2**20
 
 _KEY, _BODY = "deflated", "body"
+_OUTER_HEADER = 400  # bytes, at most
 
 
 def deflate(contents: store.Contents) -> store.Contents:
@@ -22,6 +23,12 @@ def deflate(contents: store.Contents) -> store.Contents:
     tensors = {name: np.asarray(tensor, order="C") for name, tensor in contents.tensors.items()}
     data = zlib.compress(safetensors.numpy.save(tensors | {_BODY: body}), 9)
     return store.Contents(contents.version, {_KEY: True}, {_KEY: np.frombuffer(data, np.uint8)})
+
+
+def least_saving(header: bytes) -> int:
+    """Return the bytes that deflating saves on a file with this header, whatever values its tensors hold."""
+    # The text shares its Huffman codes with the tensors beside it, so it gets twice the room that it takes alone.
+    return max(len(header) - 2 * len(zlib.compress(header, 9)) - _OUTER_HEADER, 0)
 
 
 def inflate(contents: store.Contents, source: str) -> store.Contents:

@@ -41,7 +41,7 @@ def dumps(graph: Graph, may_deflate: bool = True) -> bytes:
     """Return the bytes of a graph's file. Deflating never makes it larger."""
     contents = encode(graph)
     plain = store.dumps(KIND, VERSION, contents.body, contents.tensors)
-    if not may_deflate or len(plain) > deflated.LARGEST:
+    if not may_deflate or graph.language or len(plain) > deflated.LARGEST:
         return plain
     contents = deflated.deflate(contents)
     return min(plain, store.dumps(KIND, VERSION, contents.body, contents.tensors), key=len)

@@ -119,7 +119,9 @@ def _load(model: nn.Module, state: dict[str, Any]) -> None:
     try:
         missing, unexpected = model.load_state_dict(state, strict=False)
     except RuntimeError as error:
-        raise InputError(f"this state is of another model: {str(error).splitlines()[1].strip():.300}") from error
+        title, *causes = str(error).splitlines()
+        cause = causes[0].strip() if causes else title
+        raise InputError(f"this state is of another model: {cause:.300}") from error
     # safetensors keeps one name of a tied weight.
     own = model.state_dict(keep_vars=True)
     loaded = {id(tensor) for key, tensor in own.items() if key in state}

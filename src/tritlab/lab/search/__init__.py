@@ -1,1 +1,1 @@
-"""`tritlab search`: learn a network's widths, layers and precisions under a device's budgets. See docs/guides/search.md."""
+"""`tritlab search`: learn a network's widths, layers and precisions under a device's budgets."""

@@ -10,6 +10,7 @@ from tritlab.analysis.device import HOST
 from tritlab.analysis.subjects import ProgramSubject
 from tritlab.ir import ops
 from tritlab.ir.builder import Builder, Value, apply, constant
+from tritlab.ir.fold import MAX_LEVELS
 from tritlab.ir.graph import Graph
 from tritlab.ir.types import Levels
 from tritlab.ir.weights import Weights
@@ -22,7 +23,6 @@ from tritlab.runtime import Program
 WORK = "work"
 
 _PRICED = "priced"
-_THRESHOLD_LEVELS = 16
 _APART, _SLOPES = 1.5, (0.5, 4)  # the least ratio of two costs that gives a slope, and the range of slopes
 
 
@@ -131,7 +131,7 @@ def _lone_layer(
     x = builder.input((shape[0] * shape[1], *shape[2:])).reshape(shape)
     x = apply(ops.Quantize(1.0, Levels(*grid(reads, signed=False))), x)
     after = None if gives == "float" else Levels(*grid(gives, signed=False))
-    is_folded = after is not None and after.count <= _THRESHOLD_LEVELS
+    is_folded = after is not None and after.count <= MAX_LEVELS
     builder.name = _PRICED
     y = _layer(x, window, groups, outputs, weights, after if is_folded else None)
     y = apply(ops.MaxPool(pool), y) if pool else y
