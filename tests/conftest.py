@@ -7,13 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from tritlab.analysis import deployment, host, study
 from tritlab.bench import timing
 from tritlab.cli import main
 
 SAMPLE = 6  # `make test` runs one in so many cases of a sampled test
 
-# No test judges a time, so a few calls will do.
-timing.TURN = 0.002
 # With torch and transformers loaded, Python's usual rate of collections takes 7% of the tests' time.
 gc.set_threshold(50_000)
 
@@ -38,6 +37,23 @@ def pytest_collection_modifyitems(items):
             if seen[item.function] % SAMPLE:
                 item.add_marker("slow")
             seen[item.function] += 1
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _quick_and_private(tmp_path_factory):
+    """Keep the user's cache out of the tests, and spend little on timings, which no test judges."""
+    with pytest.MonkeyPatch.context() as patch:
+        cache = tmp_path_factory.mktemp("cache") / "host.toml"
+        patch.setattr(host, "_cache_path", lambda: cache)
+        patch.setattr(host, "_ROUNDS", 1)
+        patch.setattr(host, "_MOST_MACS", 4_000_000)
+        patch.setattr(host, "_LARGEST_ARRAY", 1 << 20)
+        patch.setattr(deployment, "_TURNS", 1)
+        patch.setattr(deployment, "_TURN_SECONDS", 0.001)
+        patch.setattr(study, "_TIMED_SECONDS", 0.001)
+        patch.setattr(timing, "TURN", 0.002)
+        yield
+    host.calibrated.cache_clear()
 
 
 @pytest.fixture(autouse=True)

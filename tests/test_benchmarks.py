@@ -12,13 +12,13 @@ import pytest
 from tritlab.data import sets
 
 ROOT = Path(__file__).parents[1]
+sys.path.append(str(ROOT))
 SENTENCE = "the user and the assistant talk of this and that"
 
 
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
     """Return a call that runs a benchmark in an empty folder, with other values for some of its globals."""
-    monkeypatch.syspath_prepend(ROOT)
     monkeypatch.chdir(tmp_path)
 
     def call(name, arguments="", **changes):

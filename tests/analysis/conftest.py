@@ -4,23 +4,6 @@ import torch
 from sklearn.datasets import load_digits
 
 import tritlab
-from tritlab.analysis import deployment, host, study
-
-
-@pytest.fixture(scope="session", autouse=True)
-def _quick_and_private(tmp_path_factory):
-    """Keep the user's cache out of the tests, and spend little on timings, which no test judges."""
-    with pytest.MonkeyPatch.context() as patch:
-        cache = tmp_path_factory.mktemp("cache") / "host.toml"
-        patch.setattr(host, "_cache_path", lambda: cache)
-        patch.setattr(host, "_ROUNDS", 1)
-        patch.setattr(host, "_MOST_MACS", 4_000_000)
-        patch.setattr(host, "_LARGEST_ARRAY", 1 << 20)
-        patch.setattr(deployment, "_TURNS", 1)
-        patch.setattr(deployment, "_TURN_SECONDS", 0.001)
-        patch.setattr(study, "_TIMED_SECONDS", 0.001)
-        yield
-    host.calibrated.cache_clear()
 
 
 @pytest.fixture(scope="session")

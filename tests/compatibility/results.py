@@ -3,6 +3,9 @@
 import hashlib
 import json
 import pickle
+import shutil
+import tempfile
+import warnings
 
 import numpy as np
 import safetensors.torch
@@ -13,13 +16,16 @@ from tritlab.analysis import device
 from tritlab.lab import checkpoint, recipe, run
 from tritlab.lab.folder import RunFolder
 from tritlab.lab.problem import load_problem
+from tritlab.lab.search.searching import Record
 from tritlab.lab.team import Team
 from tritlab.lab.trainer import Trainer
 from tritlab.runtime import graph_of
 
 
 def names(folder):
-    files = (path for path in folder.rglob("*.*") if path.suffix != ".csv" and path.name != "expected.json")
+    files = (
+        path for path in folder.rglob("*.*") if path.suffix not in (".csv", ".npz") and path.name != "expected.json"
+    )
     return sorted(path.relative_to(folder).as_posix() for path in files)
 
 
@@ -43,10 +49,49 @@ def quantised(method):
     return tritlab.quantize(torch.nn.Sequential(*layers), inputs((1, 4, 4)), method=method).eval()
 
 
-def _program(program):
+def float_model():
+    """Its weights depend on no random number generator."""
+    model = torch.nn.Sequential(torch.nn.Linear(64, 96), torch.nn.GELU(), torch.nn.Linear(96, 3))
+    for each in model.parameters():
+        each.data = torch.tensor(inputs(each.shape)[1] / 32)
+    return model.eval()
+
+
+def compressed(checkpoint):
+    batches = torch.tensor(inputs((16, 64)))
+    with warnings.catch_warnings(action="ignore"):
+        return tritlab.compress(float_model(), batches, bits=8, steps=2, checkpoint=checkpoint, progress=False)
+
+
+def _model(model):
+    """Its program's bits, which must be its own too."""
+    x = torch.tensor(inputs((64,)))
+    return {"program": bits(tritlab.compile(model, x).run(x.numpy())), "model": bits(model.eval()(x).detach())}
+
+
+def _compression(path):
+    with tempfile.TemporaryDirectory() as folder:
+        model = compressed(shutil.copy(path, folder))
+    return model.eval()(torch.tensor(inputs((64,)))).tolist()
+
+
+def _language_model(path):
+    program = tritlab.load(path)
+    text = "".join(program.generate([{"role": "user", "content": "this and that"}], max_tokens=8))
+    return {"logits": bits(program.session().feed([1, 15, 42])), "text": text, "max_length": program.max_length}
+
+
+def _program_file(path):
+    """Some programs take only certain inputs, which lie beside them."""
+    stored = path.with_suffix(".npz")
+    return _program(tritlab.load(path), np.load(stored).values() if stored.exists() else None)
+
+
+def _program(program, given=None):
     graph = graph_of(program)
-    given = (inputs(graph.types[value].shape[1:]).astype(graph.types[value].element) for value in graph.inputs)
-    outputs = program.run(graph.input_structure.build(given))
+    if given is None:
+        given = (inputs(graph.types[value].shape[1:]).astype(graph.types[value].element) for value in graph.inputs)
+    outputs = program.run(graph.input_structure.build(iter(given)))
     facts = {
         "classes": program.classes,
         "exact": program.exact,
@@ -99,7 +144,12 @@ def _lap_model(path):
 
 
 _READERS = {
-    ".trit": lambda path: _program(tritlab.load(path)),
+    ".trit": _program_file,
+    "language.trit": _language_model,
+    "model.pickle": lambda path: _model(pickle.loads(path.read_bytes())),
+    "restorable.safetensors": lambda path: _model(tritlab.restore(float_model(), safetensors.torch.load_file(path))),
+    "compression.safetensors": _compression,
+    "search.json": lambda path: Record.model_validate_json(path.read_bytes()).model_dump(),
     ".pickle": lambda path: _program(pickle.loads(path.read_bytes())),
     ".bags": _bag_model,
     ".laps": _lap_model,

@@ -9,6 +9,7 @@ import os
 import pickle
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ import torch
 
 import tritlab
 from compatibility import results
-from support import branching
+from support import branching, decoders, graphs, language, scenes, sequences
 from tritlab.analysis import device
 from tritlab.bags.example import synthetic_films
 from tritlab.cli import main
@@ -34,18 +35,71 @@ def command(line):
         main(line.split())
 
 
-def write_programs():
+def save(program, name, inputs):
+    program.save(f"{name}.trit")
+    np.savez_compressed(f"{name}.npz", *inputs)
+
+
+def is_telling(outputs):
+    return all(len(np.unique(y)) >= 6 and not np.isnan(y).any() for y in outputs)
+
+
+def write_graphs():
     """Between them, the smallest random graphs hold every operation."""
-    cases = sorted((branching.branching_case(seed)[0] for seed in range(400)), key=lambda graph: len(file.dumps(graph)))
+    kinds = branching.branching_case, sequences.sequence_case, graphs.random_case
+    cases = [
+        (graph, x if isinstance(x, list) else [x]) for graph, x in (case(seed) for case in kinds for seed in range(200))
+    ]
+    cases += [(graph, [x]) for graph, x, _ in decoders.table_cases(3, 16)]
     seen = set()
-    for graph in cases:
-        if new := {type(node.op).__name__ for node in graph.nodes} - seen:
+    for graph, inputs in sorted(cases, key=lambda case: len(file.dumps(case[0])) + sum(x.nbytes for x in case[1])):
+        new = {type(node.op).__name__ for node in graph.nodes} - seen
+        if new and is_telling(branching.run(tritlab.Program(graph), inputs)):
             seen |= new
-            tritlab.Program(graph).save(f"{min(new).lower()}.trit")
+            save(tritlab.Program(graph), min(new).lower(), inputs)
+    assert seen == file._OPS.keys(), file._OPS.keys() - seen
+
+
+def write_language_model():
+    with tempfile.TemporaryDirectory() as folder:
+        model = language.unpacked(
+            **language.SMALL | {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+        )
+        for each in model, language.tokenizer():
+            each.save_pretrained(folder)
+        tritlab.convert(folder).save("language.trit")
+
+
+def write_tasks():
+    """A program of each task, and a search's record."""
+    here, brief = Path.cwd(), "--set epochs=1 --set network.width=4 --set data.size=16"
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        pd.DataFrame({"size": range(40), "price": [f"{n * n} kg" for n in range(40)]}).to_csv("regress", index=False)
+        scenes.write_masks(Path("segment"), range(10))
+        scenes.write_boxes(Path("detect"), range(10), "voc")
+        scenes.write_sounds(Path("keywords"), 6)
+        for task in "regress", "segment", "detect", "keywords":
+            command(f"train {task} --data {task} {brief}")
+            shutil.copy(f"runs/{task}/model.trit", here / f"{task}.trit")
+        command("search digits --set epochs=1 --set network.width=4 --target cortex-m4 --max-flash 20KB --out found")
+        shutil.copy("found/search/search.json", here)
+
+
+def write_compressed():
+    """A compressed model as its `state_dict` and as a whole, and the checkpoint of that work."""
+    model = results.compressed(checkpoint="compression.safetensors")
+    safetensors.torch.save_file(
+        {key: x.contiguous() for key, x in model.state_dict().items()}, "restorable.safetensors"
+    )
+    Path("model.pickle").write_bytes(pickle.dumps(model))
+
+
+def write_programs():
     command("train digits --set epochs=4 --set network.width=4 --out digits")
     command("train table --data bags.csv --ignore bag --set epochs=2 --set network.width=8 --out table")
     for name in "digits", "table":
         Path(name, "model.trit").rename(f"{name}.trit")
+    Path("plain.trit").write_bytes(file.dumps(file.load("digits.trit"), may_deflate=False))
     Path("digits/result.json").rename("result.json")
     shutil.rmtree("digits"), shutil.rmtree("table")
     Path("program.pickle").write_bytes(pickle.dumps(tritlab.load("table.trit")))
@@ -99,6 +153,10 @@ if __name__ == "__main__":
     (folder := Path(__file__).with_name(sys.argv[1])).mkdir()
     os.chdir(folder)
     write_tables()
+    write_graphs()
+    write_language_model()
+    write_tasks()
+    write_compressed()
     write_programs()
     write_states()
     write_run()
