@@ -1,7 +1,7 @@
 # Installs the modules that load and run a program, and the licence, with their imports turned to this package's name.
 set(root ${PROJECT_SOURCE_DIR}/src/tritlab)
 file(GLOB_RECURSE modules RELATIVE ${root} ${root}/ir/*.py ${root}/plan/*.py ${root}/runtime/*.py ${root}/runtime/*.pyi)
-foreach(module IN LISTS modules ITEMS cores.py errors.py mapping.py store.py tokenizing.py)
+foreach(module IN LISTS modules ITEMS cores.py disk.py errors.py mapping.py store.py tokenizing.py)
   file(READ ${root}/${module} text)
   string(REGEX REPLACE "(\n *from )tritlab([. ])" "\\1tritlab_runtime\\2" text "${text}")
   file(WRITE ${PROJECT_BINARY_DIR}/modules/${module} "${text}")

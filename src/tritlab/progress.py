@@ -22,11 +22,14 @@ def part_of(on_progress: OnProgress, start: float, end: float) -> OnProgress:
 
 
 @contextmanager
-def showing_progress() -> Iterator[OnProgress]:
+def showing_progress(is_wanted: bool = True) -> Iterator[OnProgress]:
     """Yield a function of the work done, the work in all and a status.
 
     The bar appears at its first call, on standard error. If that is no terminal, it gets a line each minute instead.
     """
+    if not is_wanted:
+        yield lambda *_: None
+        return
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 

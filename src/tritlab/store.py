@@ -1,4 +1,4 @@
-"""Atomic writes, and the versioned container that every stored format uses.
+"""The versioned container that every stored format uses.
 
 A container is a safetensors file with one metadata key, `tritlab`. It holds JSON: the `kind` of file, that kind's
 format `version`, a `body`, and a SHA-256 over all of those and every tensor. Nothing is ever unpickled.
@@ -7,11 +7,9 @@ format `version`, a `body`, and a SHA-256 over all of those and every tensor. No
 import hashlib
 import json
 import os
-import secrets
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
-from contextvars import ContextVar
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,9 +19,8 @@ import safetensors
 import safetensors.numpy
 
 from tritlab import mapping
+from tritlab.disk import StrPath, file_errors, write_atomic
 from tritlab.errors import FileError
-
-StrPath = str | os.PathLike[str]
 
 #: The kind and version of a plain `state_dict`, which any reader of safetensors loads.
 STATE_DICT, _STATE_DICT_VERSION = "state_dict", 1
@@ -33,8 +30,6 @@ _MAX_DEPTH = 32  # of the JSON
 _MAX_HEADER_BYTES = 10**8  # safetensors' own limit
 _LEAST_MAPPED_FILE, _HASHED_AT_ONCE = 2**24, 2**24  # bytes
 
-_held_back: ContextVar[dict[StrPath, bytes] | None] = ContextVar("held_back", default=None)
-
 
 @dataclass(frozen=True)
 class Contents:
@@ -43,15 +38,6 @@ class Contents:
     version: int
     body: dict[str, Any]
     tensors: dict[str, np.ndarray]
-
-
-@contextmanager
-def file_errors(action: str, path: StrPath) -> Iterator[None]:
-    """Turn the system's refusal to `action` ("read", "write") a path into a `FileError`."""
-    try:
-        yield
-    except OSError as error:
-        raise FileError(f"cannot {action} {path}: {error.strerror or error}.") from error
 
 
 def check_version(source: object, version: object, newest: int) -> None:
@@ -72,65 +58,6 @@ def check_depth(source: object, value: Any) -> None:
         level = [inner for part in parts for inner in part if isinstance(inner, dict | list)]
     if level:
         raise FileError(f"{source} nests more than {_MAX_DEPTH} levels deep, which is past the limit.")
-
-
-def check_writable(path: StrPath) -> None:
-    """Refuse a path that `write_atomic` could not write to, however much room there is."""
-    with file_errors("write", path):
-        target = Path(os.path.realpath(path))
-        if target.exists() and not target.is_file():  # replacing it would remove a device or a pipe
-            raise FileError(f"cannot write {path}: it is not an ordinary file.")
-        if target.exists() and not _may(target, os.W_OK):  # a rename would not ask
-            raise FileError(f"cannot write {path}: it is read-only.")
-        if not target.parent.is_dir():
-            raise FileError(f"cannot write {path}: there is no folder {Path(path).parent} (No such file or directory).")
-        if not _may(target.parent, os.W_OK | os.X_OK):
-            raise FileError(f"cannot write {path}: its folder is read-only.")
-
-
-def _may(path: Path, access: int) -> bool:
-    return os.access(path, access, effective_ids=os.access in os.supports_effective_ids)
-
-
-def write_atomic(path: StrPath, data: bytes) -> None:
-    """Write `data` so that `path` holds either what it held before or all of `data`, whatever interrupts."""
-    if (files := _held_back.get()) is not None:
-        files[path] = data
-    else:
-        _write_all({path: data})
-
-
-@contextmanager
-def together() -> Iterator[None]:
-    """Hold the block's atomic writes back until its end. If it fails, or one of them does, none takes place."""
-    files: dict[StrPath, bytes] = {}
-    token = _held_back.set(files)
-    try:
-        yield
-    finally:
-        _held_back.reset(token)
-    _write_all(files)
-
-
-def _write_all(files: Mapping[StrPath, bytes]) -> None:
-    with ExitStack() as drafts:
-        moves = []
-        for path, data in files.items():
-            check_writable(path)
-            with file_errors("write", path):
-                target = Path(os.path.realpath(path))
-                draft = target.parent / f".{secrets.token_hex(6)}.tmp"
-                with draft.open("xb") as file:
-                    drafts.callback(draft.unlink, missing_ok=True)
-                    with suppress(FileNotFoundError):
-                        draft.chmod(target.stat().st_mode & 0o777)
-                    file.write(data)
-                    file.flush()
-                    os.fsync(file.fileno())
-            moves.append((path, draft, target))
-        for path, draft, target in moves:
-            with file_errors("write", path):
-                draft.replace(target)
 
 
 def dumps(kind: str, version: int, body: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> bytes:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tritlab import store
+from tritlab import disk
 from tritlab.analysis import device
 from tritlab.analysis.deployment import Deployment
 from tritlab.analysis.subjects import ProgramSubject
@@ -68,7 +68,7 @@ class Budgets:
     def __bool__(self) -> bool:
         return self != Budgets()
 
-    def check(self, program: Program, target: store.StrPath = device.HOST, input_type: str = "float32") -> list[Breach]:
+    def check(self, program: Program, target: disk.StrPath = device.HOST, input_type: str = "float32") -> list[Breach]:
         """Return the budgets that a program breaks.
 
         Flash and RAM are those of its C export for inputs of "float32" or "uint8". Latency is measured on "host", and

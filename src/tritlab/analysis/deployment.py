@@ -3,7 +3,7 @@
 import statistics
 from functools import cached_property
 
-from tritlab import store
+from tritlab import disk
 from tritlab.analysis import device, estimates, host
 from tritlab.analysis.subjects import ProgramSubject, Subject
 from tritlab.bench.timing import time_calls
@@ -17,7 +17,7 @@ _TURNS, _TURN_SECONDS = 3, 0.1
 class Deployment:
     """A quantized module is judged as the program that it compiles to, since that is what ships."""
 
-    def __init__(self, subject: Subject, target: store.StrPath = device.HOST, input_type: str = "float32") -> None:
+    def __init__(self, subject: Subject, target: disk.StrPath = device.HOST, input_type: str = "float32") -> None:
         if input_type not in INPUT_TYPES:
             raise unknown("input type", input_type, INPUT_TYPES)
         self.subject, self.input_type = subject, input_type

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import tomli_w
 from pydantic import BeforeValidator, Field, ValidationError
 
-from tritlab import store
+from tritlab import disk, store
 from tritlab.analysis.units import parse_size
 from tritlab.data.toml_files import read_toml
 from tritlab.errors import InputError, unknown
@@ -68,9 +68,9 @@ class Device(Settings):
         """Return the smallest memory that holds so many bytes. If none does, return the largest, without its name."""
         return next((level for level in self.levels() if size <= level[1].size), (None, self.levels()[-1][1]))
 
-    def save(self, path: store.StrPath) -> None:
+    def save(self, path: disk.StrPath) -> None:
         """Write the device as a file that `load` reads."""
-        store.write_atomic(path, tomli_w.dumps(self.model_dump(exclude_none=True)).encode())
+        disk.write_atomic(path, tomli_w.dumps(self.model_dump(exclude_none=True)).encode())
 
 
 def built_in() -> list[str]:
@@ -78,7 +78,7 @@ def built_in() -> list[str]:
     return sorted(entry.name.removesuffix(".toml") for entry in _BUILT_IN.iterdir())
 
 
-def load(source: store.StrPath) -> Device:
+def load(source: disk.StrPath) -> Device:
     """Return a built-in device, or that of a file."""
     table = _table(source)
     try:
@@ -88,7 +88,7 @@ def load(source: store.StrPath) -> Device:
         raise InputError(f"{source} does not describe a device. {'; '.join(problems)}.") from error
 
 
-def _table(source: store.StrPath) -> dict[str, Any]:
+def _table(source: disk.StrPath) -> dict[str, Any]:
     if source in built_in():
         return tomllib.loads((_BUILT_IN / f"{source}.toml").read_text("utf-8"))
     path = Path(source)

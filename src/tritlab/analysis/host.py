@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from tritlab import store
+from tritlab import disk
 from tritlab.analysis import device, kernels
 from tritlab.analysis.device import Device
 from tritlab.analysis.probes import between_layers, first_layers, probes, streaming
@@ -41,7 +41,7 @@ _BRANCH_NANOSECONDS = 4.0
 _LEAST_SHARE = 0.2  # of a layer's time that is its own, where its epilogue is estimated at nearly all
 
 
-def find(target: store.StrPath) -> Device:
+def find(target: disk.StrPath) -> Device:
     """Return the device that a user names: "host", a built-in one, or a file."""
     return calibrated() if target == device.HOST else device.load(target)
 

@@ -6,12 +6,12 @@ from typing import Any
 import jinja2
 from matplotlib.figure import Figure
 
-from tritlab import store
+from tritlab import disk
 from tritlab.analysis import charts, tables
 from tritlab.report import embed, plot_style, write_page
 
 
-def write(path: store.StrPath, findings: dict[str, Any]) -> None:
+def write(path: disk.StrPath, findings: dict[str, Any]) -> None:
     """Write the page."""
     names = [model["name"] for model in findings["models"]]
     title = f"Analysis of {', '.join(names) if len(names) <= 3 else f'{len(names)} models'}"

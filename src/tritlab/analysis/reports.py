@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tritlab import store
+from tritlab import disk
 from tritlab.analysis import device, findings, tables, ternary
 from tritlab.analysis.budgets import Breach, Budgets
 from tritlab.analysis.costs import Cost
@@ -29,7 +29,7 @@ class _Shown:
     def to_dict(self) -> dict[str, Any]:
         raise NotImplementedError
 
-    def to_html(self, path: store.StrPath) -> None:
+    def to_html(self, path: disk.StrPath) -> None:
         """Write one self-contained HTML page, with charts."""
         from tritlab.analysis import pages
 
@@ -172,7 +172,7 @@ def analyze(
     data: Any = None,
     fit: Callable[[Any, np.ndarray], Any] | None = None,
     group: Any = None,
-    target: store.StrPath = device.HOST,
+    target: disk.StrPath = device.HOST,
     input_type: str = "float32",
     max_flash: str | float | None = None,
     max_ram: str | float | None = None,
@@ -209,7 +209,7 @@ def report_on(
     data: Any,
     fit: Callable[[Any, np.ndarray], Any] | None,
     budgets: Budgets,
-    target: store.StrPath,
+    target: disk.StrPath,
     input_type: str,
     group: Any = None,
     reading: "Reading | None" = None,

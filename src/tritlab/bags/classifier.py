@@ -15,7 +15,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.exceptions import NotFittedError
 from threadpoolctl import ThreadpoolController
 
-from tritlab import store
+from tritlab import disk, store
 from tritlab.bags import explanation, stored, thesis
 from tritlab.bags.blend import BlendLevel
 from tritlab.bags.calibration import Calibration, caution, inner_folds
@@ -213,16 +213,16 @@ class FingerprintClassifier(BagClassifier):
         table.attrs.update(label=label, rival=rival)
         return table
 
-    def save(self, path: store.StrPath) -> None:
+    def save(self, path: disk.StrPath) -> None:
         """Write the model, without pickle."""
         self._save(path, {})
 
     @classmethod
-    def load(cls, path: store.StrPath) -> Self:
+    def load(cls, path: disk.StrPath) -> Self:
         """Read a model that `save` or `tritlab bags fit` wrote."""
         return cls._load(path)[0]
 
-    def _save(self, path: store.StrPath, notes: Mapping[str, Any]) -> None:
+    def _save(self, path: disk.StrPath, notes: Mapping[str, Any]) -> None:
         self._check_fitted()
         rule = next(name for name, rule in _RULES.items() if isinstance(next(iter(self.levels_.values())), rule))
         body = {
@@ -241,7 +241,7 @@ class FingerprintClassifier(BagClassifier):
         store.save(path, _KIND, _VERSION, body, tensors)
 
     @classmethod
-    def _load(cls, path: store.StrPath) -> tuple[Self, dict[str, Any]]:
+    def _load(cls, path: disk.StrPath) -> tuple[Self, dict[str, Any]]:
         contents = store.load(path, _KIND, _VERSION)
         body = contents.body
         parts: dict[str, dict[str, np.ndarray]] = {}

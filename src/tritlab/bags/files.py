@@ -11,8 +11,8 @@ import pandas as pd
 from tritlab.bags.multiset import Level, level_columns
 from tritlab.data.names import fold
 from tritlab.data.tables import Table, read_table
+from tritlab.disk import StrPath
 from tritlab.errors import InputError
-from tritlab.store import StrPath
 
 
 @dataclass(frozen=True)

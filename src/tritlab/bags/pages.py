@@ -9,8 +9,8 @@ from tritlab.bags import figures, results
 from tritlab.bags.classifier import FingerprintClassifier
 from tritlab.bags.clouds import level_name
 from tritlab.bags.files import BagSet
+from tritlab.disk import StrPath
 from tritlab.report import write_page
-from tritlab.store import StrPath
 
 _LEVELS = 60
 _BAGS = 12

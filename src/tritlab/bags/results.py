@@ -98,7 +98,7 @@ def why(explanation: dict[str, Any]) -> str:
     for term in terms[:3]:
         place = term["column"] if term["level"] in ("", "all rows") else f"{term['column']} in {term['level']}"
         parts.append(f"{place} {term['evidence']:+.1f}")
-    return f"not {explanation['rival']}: {', '.join(parts)}"
+    return f"not {explanation['rival']}: {', '.join(parts) or 'no single term speaks against it'}"
 
 
 def answer_frame(answers: list[dict[str, Any]]) -> pd.DataFrame:

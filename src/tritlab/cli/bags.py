@@ -76,7 +76,7 @@ def fit(
     as_json: JsonFlag = False,
 ) -> None:
     """Train a classifier on a table of labelled bags."""
-    from tritlab import outputs, store
+    from tritlab import disk, outputs
     from tritlab.bags import FingerprintClassifier, results
     from tritlab.outputs import kinds
 
@@ -85,7 +85,7 @@ def fit(
     model = FingerprintClassifier(levels, rule=rule, false_alarm=false_alarm).fit(data.bags, data.labels)
     model._check_false_alarm()
     result = results.describe(model, data) | {"model": str(out)}
-    with store.together():
+    with disk.together():
         model._save(out, {"bag": roles.bag, "units": data.units})
         if report:
             from tritlab.bags import pages
@@ -116,7 +116,7 @@ def predict(
     as_json: JsonFlag = False,
 ) -> None:
     """Predict the class of each bag in a table."""
-    from tritlab import outputs, store
+    from tritlab import disk, outputs
     from tritlab.bags import FingerprintClassifier, results
     from tritlab.data.tables import write_table
     from tritlab.outputs import kinds
@@ -134,7 +134,7 @@ def predict(
         print_json({"false_alarm": fitted.false_alarm, "bags": answers})
     else:
         bags_text.predict(answers)
-    with store.together():
+    with disk.together():
         if out:
             write_table(out, results.answer_frame(answers))
         if report:

@@ -44,14 +44,14 @@ def fit(
     as_json: JsonFlag = False,
 ) -> None:
     """Train a model that predicts scores from laps."""
-    from tritlab import outputs, store
+    from tritlab import disk, outputs
     from tritlab.laps import results, stored
     from tritlab.outputs import kinds
 
     outputs.check([*files, how.scores, how.stages], (out, kinds.LAP_MODEL), (report, kinds.PAGE))
     if report and not cv:
         raise InputError("the report shows the cross-validation. Drop --no-cv, or use `tritlab laps explain --report`.")
-    with _noted() as notes, store.together():
+    with _noted() as notes, disk.together():
         how, cutting, stages = with_stages(how, cutting)
         data = read_scored(files, how, cutting, reading)
         model = model_for(data, how)
@@ -130,7 +130,7 @@ def explain(
 
     Each prediction comes with the stretches of track and the channels that contribute most to it.
     """
-    from tritlab import outputs, store
+    from tritlab import disk, outputs
     from tritlab.data.tables import write_table
     from tritlab.laps import PerceptionClassifier, results
     from tritlab.laps.drivers import drivers_of
@@ -155,7 +155,7 @@ def explain(
         name = fitted._scales[kind].name
         found, parts[name] = results.explanations(fitted, laps, values, kind, drivers)
         result["scores"][name] = found | {"validation": stored.get("validation", {}).get(name)}
-    with store.together():
+    with disk.together():
         if out:
             write_table(out, results.answer_frame(result["scores"]))
         if report:

@@ -90,7 +90,7 @@ def _of_files(scorer: "Scorer", names: list[str], table: Mapping[str, Any], thre
 
 def _with_masks(answers: _Answers, folder: Path, inputs: list[Any]) -> _Answers:
     """Write each answer's mask under its input's name. If one may not be written, none is."""
-    from tritlab import outputs, store
+    from tritlab import disk, outputs
     from tritlab.outputs import kinds
 
     done, files = [], []
@@ -99,12 +99,12 @@ def _with_masks(answers: _Answers, folder: Path, inputs: list[Any]) -> _Answers:
         number = "" if label == origin["file"] else f"-{origin['index']}"
         files.append((folder / f"{Path(origin['file']).stem}{number}.png", answer.png()))
         done.append((label, origin | {"mask": str(files[-1][0])}, replace(answer, png=None)))
-    with store.file_errors("create", folder):
+    with disk.file_errors("create", folder):
         folder.mkdir(parents=True, exist_ok=True)
     outputs.check(inputs, *((path, kinds.MASK) for path, _ in files))
-    with store.together():
+    with disk.together():
         for path, data in files:
-            store.write_atomic(path, data)
+            disk.write_atomic(path, data)
     yield from done
 
 

@@ -290,7 +290,7 @@ def prune(
 
     This prints the test accuracy at each sparsity, without retraining, beside that of magnitude pruning.
     """
-    from tritlab import outputs, store
+    from tritlab import disk, outputs
     from tritlab.outputs import kinds
     from tritlab.theory.classifiers import some
     from tritlab.theory.studies import models
@@ -302,7 +302,7 @@ def prune(
     dense = models.classifier(model, weights, parts["train"])
     x, _ = some(parts["train"], examples)
     study, pruned = models.pruning(dense, x, parts["test"], sparsity or [0.8], method, keep_dense or [])
-    with store.together():
+    with disk.together():
         if out:
             models.save(pruned, out)
         _show(study, plot, as_json, theory_text.prune)

@@ -4,7 +4,7 @@ import math
 import time
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from numbers import Integral, Real
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import nn
 
-from tritlab import store
+from tritlab import disk
 from tritlab.compression import budget, costs, fitting, precisions, students
 from tritlab.compression.agreement import Agreement, agreement
 from tritlab.compression.checkpoint import Checkpoint
@@ -49,7 +49,7 @@ def compress(
     bits: float = 3.5,
     steps: int | None = None,
     activations: str = "auto",
-    checkpoint: store.StrPath | None = None,
+    checkpoint: disk.StrPath | None = None,
     progress: bool = True,
 ) -> nn.Module:
     """Return a quantized copy of a trained model, in eval mode, that gives nearly its outputs. It needs no labels.
@@ -71,7 +71,7 @@ def compress(
         progress: Show a bar on standard error, or a line each minute if that is no terminal.
     """
     settings = Settings(bits, steps, activations)
-    with showing_progress() if progress else nullcontext(lambda *_: None) as show:
+    with showing_progress(progress) as show:
         outcome = carry_out(model, batches, settings, None if checkpoint is None else Path(checkpoint), show)
     if outcome.agreement.is_poor:
         warnings.warn(outcome.agreement.verdict(), stacklevel=2)
@@ -97,7 +97,7 @@ def sensitivity(model: nn.Module, batches: Iterable[Any], *, progress: bool = Tr
     import pandas as pd
 
     subject, student = _subject_of(model, batches)
-    with showing_progress() if progress else nullcontext(lambda *_: None) as show:
+    with showing_progress(progress) as show:
         measured = costs.measure(subject, _by_token(student), "ternary", "all", show)
     rows = [
         {"weights": site.size, "macs": round(site.macs * subject.samples.mean_extent)}

@@ -1,12 +1,11 @@
 """`convert`."""
 
 import os
-from contextlib import nullcontext
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 
-from tritlab import store
+from tritlab import disk
 from tritlab.conversion.building import ACTIVATIONS, logits_of
 from tritlab.conversion.checkpoint import Checkpoint, refusal
 from tritlab.conversion.from_gguf import GgufCheckpoint
@@ -24,7 +23,7 @@ from tritlab.runtime.float_mode import default_float_mode
 @memory_errors("Close other programs.")
 @default_float_mode()
 def convert(
-    checkpoint: store.StrPath, *, max_length: int | None = None, activation: str | None = None, progress: bool = False
+    checkpoint: disk.StrPath, *, max_length: int | None = None, activation: str | None = None, progress: bool = False
 ) -> Program:
     """Return the program of a language model that is ternary already, with every trit and scale of its layers.
 
@@ -48,7 +47,7 @@ def convert(
     context = int(max_length or min(settings.context, MAX_CONTEXT))
     try:
         tokenizer, language = found.wording()
-        with showing_progress() if progress else nullcontext(lambda *_: None) as show:
+        with showing_progress(progress) as show:
             builder, logits = logits_of(found, context, show)
         if found.unread:
             raise refusal(source, f"what its tensor {min(found.unread)} is for")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tritlab import store
+from tritlab import disk
 from tritlab.conversion import tables, vocabulary
 from tritlab.conversion.checkpoint import Checkpoint, Linear, Settings, positive, refusal, rotary_frequencies
 from tritlab.conversion.trits import Trits
@@ -131,7 +131,7 @@ class GgufCheckpoint(Checkpoint):
 
     def _bytes(self, name: str, start: int, count: int) -> np.ndarray:
         first = self._tensors[name].offset + start
-        with store.file_errors("read", self._path):
+        with disk.file_errors("read", self._path):
             if first + count > self._path.stat().st_size:
                 raise FileError(f"{self.source} is cut short: it ends before {name} does.")
             return np.fromfile(self._path, np.uint8, count, offset=first)
@@ -236,7 +236,7 @@ def _header(path: Path) -> tuple[dict[str, Any], dict[str, _Stored]]:
             """A slice of a `memmap` is slow to make, and one past the end would be empty."""
             return np.frombuffer(self.data, np.dtype(dtype).newbyteorder("<"), int(count), int(offset))
 
-    with store.file_errors("read", path), path.open("rb") as file:
+    with disk.file_errors("read", path), path.open("rb") as file:
         if file.read(4) != b"GGUF":
             raise FileError(f"{path} is no GGUF file. Give one, or a folder that transformers saved.")
     try:

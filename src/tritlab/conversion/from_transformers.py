@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import safetensors
 
-from tritlab import store
+from tritlab import disk, store
 from tritlab.conversion import config, tables
 from tritlab.conversion.checkpoint import Checkpoint, Linear, Norm, refusal
 from tritlab.conversion.trits import Trits
@@ -42,7 +42,7 @@ class TransformersCheckpoint(Checkpoint):
     def _text(self, name: str) -> str | None:
         path = self._folder / name
         try:
-            with store.file_errors("read", path):
+            with disk.file_errors("read", path):
                 return path.read_text("utf-8-sig") if path.is_file() else None
         except UnicodeError as error:
             raise FileError(f"{path} is not in UTF-8 ({error}).") from error
@@ -74,7 +74,7 @@ class TransformersCheckpoint(Checkpoint):
         if rows:
             shape = (rows[1] - rows[0], *stored.shape[1:])
             offset += rows[0] * stored.shape[1] * dtype.itemsize
-        with store.file_errors("read", stored.path):
+        with disk.file_errors("read", stored.path):
             array = np.fromfile(stored.path, dtype, math.prod(shape), offset=offset).reshape(shape)
         if stored.dtype == "BF16":
             return (array.astype(np.uint32) << 16).view(np.float32)
@@ -160,7 +160,7 @@ class TransformersCheckpoint(Checkpoint):
 
 
 def _tensors_in(path: Path) -> dict[str, _Stored]:
-    with store.file_errors("read", path), path.open("rb") as file:
+    with disk.file_errors("read", path), path.open("rb") as file:
         start = 8 + int.from_bytes(file.read(8), "little")
     try:
         with safetensors.safe_open(path, framework="numpy") as container:  # which validates the header

@@ -10,8 +10,8 @@ from tokenize import TokenError
 import numpy as np
 
 from tritlab.data import packed
+from tritlab.disk import file_errors
 from tritlab.errors import FileError, memory_errors
-from tritlab.store import file_errors
 
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 

@@ -10,8 +10,8 @@ from xml.etree import ElementTree
 
 from tritlab.data.annotated import lines_of, listed_names
 from tritlab.data.names import composed
+from tritlab.disk import file_errors
 from tritlab.errors import FileError
-from tritlab.store import file_errors
 
 _MAX_CLASSES = 10_000
 

@@ -17,8 +17,8 @@ from tritlab.data import images
 from tritlab.data.images import read_image
 from tritlab.data.names import composed
 from tritlab.data.split import Split
+from tritlab.disk import file_errors
 from tritlab.errors import FileError
-from tritlab.store import file_errors
 
 _AHEAD = 2  # batches
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx"}

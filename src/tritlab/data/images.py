@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tritlab.disk import file_errors
 from tritlab.errors import Error, FileError, InputError
-from tritlab.store import file_errors
 
 if TYPE_CHECKING:
     from PIL.Image import Image, Transpose

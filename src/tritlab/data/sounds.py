@@ -16,8 +16,8 @@ from tritlab.data.annotated import lines_of
 from tritlab.data.folders import Media, check_folder, list_classes
 from tritlab.data.sets import Readers, Reading
 from tritlab.data.split import Split
+from tritlab.disk import file_errors
 from tritlab.errors import FileError
-from tritlab.store import file_errors
 
 SOUNDS = Media("sound", lambda: (".wav", ".wave", ".flac", ".ogg", ".aif", ".aiff", ".mp3"))
 

@@ -6,8 +6,9 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
+from tritlab.disk import file_errors
 from tritlab.errors import FileError
-from tritlab.store import check_depth, file_errors
+from tritlab.store import check_depth
 
 _MAX_BYTES = 2**20
 # A key of hundreds of parts. tomllib's time and memory grow with the square of their number.

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from tritlab.errors import InputError, require, unknown
 
 if TYPE_CHECKING:
+    from tritlab.disk import StrPath
     from tritlab.ir.graph import Graph
-    from tritlab.store import StrPath
 
 TARGETS = ("onnx", "qonnx", "c", "web")
 ACTIVATIONS = ("thresholds", "quant")

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from tritlab import store
+from tritlab import disk, store
 from tritlab.errors import FileError
 from tritlab.export.stand_in import set_aside
 
@@ -17,10 +17,10 @@ MANIFEST = "tritlab-export.json"
 _VERSION = 1
 
 
-def write(path: store.StrPath, files: Mapping[str, bytes]) -> None:
+def write(path: disk.StrPath, files: Mapping[str, bytes]) -> None:
     """Write the files, and remove those of an earlier export that are not among them. Other files stay."""
     hashes = {name: _hash(data) for name, data in sorted(files.items())}
-    with store.file_errors("write", path):
+    with disk.file_errors("write", path):
         folder = Path(os.path.realpath(path))
         if folder.exists() and not folder.is_dir():
             raise FileError(f"cannot write the folder {path}: a file has that name.")
@@ -87,7 +87,7 @@ def _apply(folder: Path, draft: Path, changes: list[tuple[str, bytes | None]]) -
     """Give each file its bytes, or remove it for None. All are written first, and if any step fails, all are undone."""
     for index, (_, data) in enumerate(changes):
         if data is not None:
-            store.write_atomic(draft / f"{index}.new", data)
+            disk.write_atomic(draft / f"{index}.new", data)
     with ExitStack() as undo:
         for index, (name, data) in enumerate(changes):
             there = folder / name

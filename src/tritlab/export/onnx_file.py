@@ -7,7 +7,7 @@ from importlib.metadata import version
 import onnx
 from onnx import helper
 
-from tritlab import outputs, store
+from tritlab import disk, outputs
 from tritlab.errors import InputError
 from tritlab.export.onnx.hls4ml import CHANNELS_LAST, Hls4ml
 from tritlab.export.onnx.quantized import DOMAIN, Quantized
@@ -22,7 +22,7 @@ _PRODUCER = "tritlab"
 _MAX_BYTES = 2**31 - 2**24  # of a protocol buffer, less room for the nodes
 
 
-def write(graph: Graph, path: store.StrPath, to: str, int2: bool, activations: str) -> None:
+def write(graph: Graph, path: disk.StrPath, to: str, int2: bool, activations: str) -> None:
     """Write a graph as "onnx" or "qonnx"."""
     _check_size(graph, to, int2)
     outputs.check([], (path, kinds.ONNX))
@@ -32,7 +32,7 @@ def write(graph: Graph, path: store.StrPath, to: str, int2: bool, activations: s
         model = fixed_point_model(graph)
     else:
         model = quantized_model(graph)
-    store.write_atomic(path, model.SerializeToString())
+    disk.write_atomic(path, model.SerializeToString())
     if layers := graph.float_layers():
         warnings.warn(
             f"floats are summed in {', '.join(layers)}, and ONNX leaves a sum's order open. The outputs can differ "

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tritlab import store
+from tritlab import disk, store
 from tritlab.errors import FileError
 from tritlab.ir import compact, compounds, deflated, ops, sides, version1
 from tritlab.ir.expression import Expression
@@ -53,14 +53,14 @@ def bits_per_weight(levels: Levels) -> float:
     return 8 * size / (count * digits_per_byte(levels))
 
 
-def load(path: store.StrPath) -> Graph:
+def load(path: disk.StrPath) -> Graph:
     """Read a graph's file."""
     with opened(path) as graph:
         return graph
 
 
 @contextmanager
-def opened(path: store.StrPath) -> Iterator[Graph]:
+def opened(path: disk.StrPath) -> Iterator[Graph]:
     """As `store.opened`. A language model's file is mapped, so that it takes no memory beside its packed weights."""
     with store.opened(path, KIND, VERSION, maps=lambda body: bool(body.get("language"))) as contents:
         yield decode(contents, str(path))

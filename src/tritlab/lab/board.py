@@ -7,9 +7,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from tritlab.disk import file_errors
 from tritlab.lab.tasks.metrics import Metric
 from tritlab.lab.trainer import Epoch
-from tritlab.store import file_errors
 
 
 @contextmanager

@@ -12,7 +12,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from tritlab import memory, outputs, store
+from tritlab import disk, memory, outputs, store
 from tritlab.bench import comparison
 from tritlab.compression import budget, pipeline
 from tritlab.compression.running import layers_of, outputs_of
@@ -67,7 +67,7 @@ def carry_out(job: Job, device: torch.device, on_progress: OnProgress) -> dict[s
         model = outcome.model.cpu()
         memory.release_freed()
         _write_program(folder.model, model, inputs, found.classes)
-        store.write_atomic(folder.weights, _state(model))
+        disk.write_atomic(folder.weights, _state(model))
         memory.release_freed()
         program, count = load(folder.model), budget.parameter_count(model)
         result = {
@@ -86,15 +86,15 @@ def carry_out(job: Job, device: torch.device, on_progress: OnProgress) -> dict[s
             "layers": _layers(outcome),
             "seconds": time.monotonic() - began,
         }
-        with store.together():
+        with disk.together():
             write_page(folder.report, "tritlab.lab", "compress.html", title=job.source, result=result)
-            store.write_atomic(folder.result, json.dumps(result, indent=2).encode())
+            disk.write_atomic(folder.result, json.dumps(result, indent=2).encode())
         folder.checkpoint.unlink()
     return result
 
 
 def _check_free(folder: RunFolder, resume: bool) -> None:
-    with store.file_errors("read", folder.path):
+    with disk.file_errors("read", folder.path):
         if folder.result.exists():
             raise FileError(f"{folder.path} holds a finished run. Choose another --out, or delete it.")
         if not folder.checkpoint.exists():
@@ -110,7 +110,7 @@ def _check_free(folder: RunFolder, resume: bool) -> None:
 def _write_program(path: Path, model: nn.Module, inputs: Inputs, classes: list[str] | None) -> None:
     graph = graph_of(compile(model, inputs.example, max_length=inputs.max_length, tokenizer=inputs.wording))
     names = tuple(classes) if classes and graph.output_shape == (len(classes),) else None
-    store.write_atomic(path, file.dumps(replace(graph, classes=names, preprocessing=inputs.preprocessing)))
+    disk.write_atomic(path, file.dumps(replace(graph, classes=names, preprocessing=inputs.preprocessing)))
 
 
 def _state(model: nn.Module) -> bytes:

@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from tritlab import outputs
+from tritlab.disk import check_writable, file_errors
 from tritlab.errors import FileError
 from tritlab.lab import lock
 from tritlab.lab.settings import Recipe
 from tritlab.lab.tasks import metrics
 from tritlab.outputs import kinds
-from tritlab.store import check_version, check_writable, file_errors
+from tritlab.store import check_version
 
 RESULT_VERSION = 1
 

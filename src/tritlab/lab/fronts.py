@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter, PercentFormatter
 
-from tritlab import outputs, store
+from tritlab import disk, outputs
 from tritlab.data.tables import write_table
 from tritlab.lab.tasks.metrics import ACCURACY, METRICS, Metric
 from tritlab.outputs import kinds
@@ -79,17 +79,17 @@ def _draw(axes: Axes, rows: list[Row], cost: str, part: str) -> None:
             axes.step(*zip(*front, strict=True), style, where="post", color="#8a94a0", zorder=1, label=label)
 
 
-def check_free(folder: Path, inputs: Iterable[store.StrPath | None]) -> None:
+def check_free(folder: Path, inputs: Iterable[disk.StrPath | None]) -> None:
     """Refuse a folder in which `write_all` would replace anything but an earlier comparison."""
     files = {"json": kinds.COMPARISON, "csv": kinds.COMPARISON_TABLE, "html": kinds.PAGE}
     outputs.check(inputs, *((folder / f"compare.{ending}", kind) for ending, kind in files.items()))
 
 
-@store.together()
+@disk.together()
 def write_all(folder: Path, title: str, summary: dict[str, Any]) -> None:
     """Write `compare.json`, `compare.csv` and `compare.html`."""
     rows, metric = summary["rows"], METRICS[summary["metric"]]
-    store.write_atomic(folder / "compare.json", json.dumps(summary, indent=2).encode())
+    disk.write_atomic(folder / "compare.json", json.dumps(summary, indent=2).encode())
     columns = {key: [row[key] for row in rows] for key in ("method", "weights", "activations", "engine")}
     columns["settings"] = [", ".join(row["settings"]) for row in rows]
     for part in "validation", "test":

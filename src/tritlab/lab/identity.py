@@ -10,11 +10,11 @@ import numpy as np
 
 from tritlab.data.folders import ImageFiles
 from tritlab.data.split import Split
+from tritlab.disk import file_errors
 from tritlab.errors import InputError
 from tritlab.lab.problem import Problem
 from tritlab.lab.settings import Recipe
 from tritlab.records import Record
-from tritlab.store import file_errors
 
 _BATCH = 256
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from tritlab.disk import file_errors
 from tritlab.errors import FileError
-from tritlab.store import file_errors
 
 NAME = ".tritlab.lock"
 

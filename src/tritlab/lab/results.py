@@ -11,7 +11,7 @@ import safetensors.numpy
 import torch
 from torch import nn
 
-from tritlab import store
+from tritlab import disk, store
 from tritlab.bench.timing import latency
 from tritlab.errors import InexactWarning, UnfinishedAnnealingWarning
 from tritlab.ir import file
@@ -42,10 +42,10 @@ def deliver(name: str, trainer: Trainer, folds: Folds, folder: RunFolder) -> dic
     recipe, problem, model = trainer.recipe, trainer.problem, trainer.finish().cpu()
     float_bytes = 4 * sum(parameter.numel() for parameter in model.parameters())
     if recipe.is_float:
-        store.write_atomic(folder.weights, _float_weights(model, problem))
+        disk.write_atomic(folder.weights, _float_weights(model, problem))
         model = quantised(model, recipe, problem)
     graph = compiled(model, problem)
-    store.write_atomic(folder.model, file.dumps(graph))
+    disk.write_atomic(folder.model, file.dumps(graph))
     program = load(folder.model)
     task, metric = problem.task, problem.task.metric
     marks, mismatches = _marks(model, program, problem, recipe.batch_size)
@@ -70,9 +70,9 @@ def deliver(name: str, trainer: Trainer, folds: Folds, folder: RunFolder) -> dic
         "history": [epoch.as_record(metric) for epoch in trainer.history],
     }
     sections = partial(task.sections, problem.test, marks, program.run)
-    with store.together():
+    with disk.together():
         write_report(folder.report, name, recipe, result, graph, metric, sections)
-        store.write_atomic(folder.result, json.dumps(result, indent=2).encode())
+        disk.write_atomic(folder.result, json.dumps(result, indent=2).encode())
     return result
 
 

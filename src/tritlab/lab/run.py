@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from tritlab import outputs, store
+from tritlab import disk, outputs, store
 from tritlab.data.sets import RULES
 from tritlab.errors import InputError, memory_errors
 from tritlab.lab import board, checkpoint, older_runs, results
@@ -167,7 +167,7 @@ def _has_lost_its_data(saved: store.Contents | None, recipe: Recipe) -> bool:
 
 def _write_recipe(folder: RunFolder, recipe: Recipe) -> None:
     if outputs.may_replace(folder.recipe, kinds.RECIPE):  # once a user has written in it, it is theirs
-        store.write_atomic(folder.recipe, recipe.to_toml().encode())
+        disk.write_atomic(folder.recipe, recipe.to_toml().encode())
 
 
 def _fit(run: Run, trainer: Trainer, on_progress: OnProgress) -> None:

@@ -15,7 +15,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from threadpoolctl import ThreadpoolController
 
-from tritlab import store
+from tritlab import disk, store
 from tritlab.errors import Error, InputError, unknown
 from tritlab.laps import attribution, stored
 from tritlab.laps.channels import Layout, check_laps, spelled
@@ -168,12 +168,12 @@ class PerceptionClassifier(ClassifierMixin, BaseEstimator):
         parts = attribution.contributions(self._network, values, kind)
         return self._frame(attribution.towards_answer(parts, self._probabilities(values, kind, drivers_of([lap])))[0])
 
-    def save(self, path: store.StrPath) -> None:
+    def save(self, path: disk.StrPath) -> None:
         """Write the model to a file, without pickle."""
         self._save(path, {})
 
     @classmethod
-    def load(cls, path: store.StrPath) -> Self:
+    def load(cls, path: disk.StrPath) -> Self:
         """Read a model that `save` or `tritlab laps fit` wrote."""
         return cls._load(path)[0]
 
@@ -271,7 +271,7 @@ class PerceptionClassifier(ClassifierMixin, BaseEstimator):
     def _frame(self, values: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(values, pd.Index(np.linspace(0, 1, len(values)), name="position"), self.channels_)
 
-    def _save(self, path: store.StrPath, notes: Mapping[str, Any]) -> None:
+    def _save(self, path: disk.StrPath, notes: Mapping[str, Any]) -> None:
         self._check_fitted()
         body = {
             "settings": {name: np.asarray(value).tolist() for name, value in self.get_params().items()},
@@ -288,7 +288,7 @@ class PerceptionClassifier(ClassifierMixin, BaseEstimator):
         store.save(path, _KIND, _VERSION, body, tensors)
 
     @classmethod
-    def _load(cls, path: store.StrPath) -> tuple[Self, dict[str, Any]]:
+    def _load(cls, path: disk.StrPath) -> tuple[Self, dict[str, Any]]:
         contents = store.load(path, _KIND, _VERSION)
         body = contents.body
         with store.body_errors(path, _KIND):

@@ -16,10 +16,10 @@ from tritlab.data.names import fold
 from tritlab.data.tables import Table, read_table
 from tritlab.data.tables.cells import as_number
 from tritlab.data.tables.formats import text_lines
+from tritlab.disk import StrPath
 from tritlab.errors import InputError
 from tritlab.laps import names, racelogic
 from tritlab.laps.tracks import bridged
-from tritlab.store import StrPath
 
 _EXPECTED = [
     "lap",

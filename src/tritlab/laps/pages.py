@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from tritlab.disk import StrPath
 from tritlab.laps import figures, results
 from tritlab.laps.attribution import Maps
 from tritlab.laps.channels import Layout
 from tritlab.laps.classifier import PerceptionClassifier
 from tritlab.laps.evaluation import Outcome, Validation
 from tritlab.report import embed, plot_style, write_page
-from tritlab.store import StrPath
 
 _LAPS, _TRACED = 6, 2
 

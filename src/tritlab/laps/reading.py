@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from tritlab.data.tables.cells import as_text
+from tritlab.disk import StrPath
 from tritlab.errors import InputError
 from tritlab.laps.cutting import Piece, cut
 from tritlab.laps.loggers import Log, read_log
 from tritlab.laps.odometer import Odometer
-from tritlab.store import StrPath
 
 WAYPOINTS = 400
 

@@ -13,10 +13,10 @@ import pandas as pd
 from tritlab.data import labels
 from tritlab.data.names import fold
 from tritlab.data.tables import Table, read_table
+from tritlab.disk import StrPath
 from tritlab.errors import InputError
 from tritlab.laps import names
 from tritlab.laps.channels import lap_name
-from tritlab.store import StrPath
 
 _FILE = ("file", "filename", "file name", "file_name")
 

@@ -4,12 +4,12 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from tritlab import store
+from tritlab import disk, store
 from tritlab.errors import FileError, InputError
 from tritlab.outputs.kinds import Kind
 
 
-def check(inputs: Iterable[store.StrPath | None], *outputs: tuple[store.StrPath | None, Kind]) -> None:
+def check(inputs: Iterable[disk.StrPath | None], *outputs: tuple[disk.StrPath | None, Kind]) -> None:
     """Refuse, before any work, an output that cannot be written or would replace what is not the command's own."""
     taken = [os.path.expanduser(path) for path in inputs if path]
     for path, kind in outputs:
@@ -19,7 +19,7 @@ def check(inputs: Iterable[store.StrPath | None], *outputs: tuple[store.StrPath 
             raise InputError(f"{path} is named twice, and would be overwritten. Give the output another name.")
         taken.append(os.fspath(path))
         kind.check_name(Path(path))
-        store.check_writable(path)
+        disk.check_writable(path)
         if not may_replace(path, kind):
             raise FileError(
                 f"{path} exists and is not an earlier {kind.name}, so it would be lost. "
@@ -27,14 +27,14 @@ def check(inputs: Iterable[store.StrPath | None], *outputs: tuple[store.StrPath 
             )
 
 
-def may_replace(path: store.StrPath, kind: Kind) -> bool:
+def may_replace(path: disk.StrPath, kind: Kind) -> bool:
     """Tell whether a path holds nothing, or an earlier output of this kind."""
     file = Path(path)
-    with store.file_errors("read", path):
+    with disk.file_errors("read", path):
         return not file.exists() or (file.is_file() and (not file.stat().st_size or kind.holds(file)))
 
 
-def _is_same(first: store.StrPath, second: store.StrPath) -> bool:
+def _is_same(first: disk.StrPath, second: disk.StrPath) -> bool:
     if os.path.exists(first) and os.path.exists(second):
         return os.path.samefile(first, second)  # which sees through hard links, and through case on macOS
     return os.path.realpath(first) == os.path.realpath(second)

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from tritlab import store
+from tritlab import disk
 from tritlab.data.references import is_reference, resolve
 from tritlab.errors import FileError, InputError, require
 from tritlab.pretrained import from_timm, from_transformers
@@ -15,7 +15,7 @@ from tritlab.pretrained.files import read_json
 from tritlab.pretrained.record import Pretrained
 
 
-def load_pretrained(source: store.StrPath) -> nn.Module:
+def load_pretrained(source: disk.StrPath) -> nn.Module:
     """Return the float model that `tritlab compress` starts from, in eval mode. It can be passed to `restore`.
 
     Args:

@@ -4,10 +4,10 @@ from typing import Any
 
 import jinja2
 
-from tritlab import store
+from tritlab import disk
 
 
-def write_page(path: store.StrPath, package: str, template: str, **values: Any) -> None:
+def write_page(path: disk.StrPath, package: str, template: str, **values: Any) -> None:
     """Render `template`, from the `templates` folder of `package`, and write it atomically.
 
     A template extends `frame.html`, fills its `content` block, and is given a `title`.
@@ -16,4 +16,4 @@ def write_page(path: store.StrPath, package: str, template: str, **values: Any) 
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    store.write_atomic(path, environment.get_template(template).render(**values).encode(errors="replace"))
+    disk.write_atomic(path, environment.get_template(template).render(**values).encode(errors="replace"))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tritlab import store
+from tritlab import disk, store
 from tritlab.cores import available_threads
 from tritlab.errors import IS_RUNTIME_ONLY, InputError, MissingExtraError, OutOfMemoryError, memory_errors
 from tritlab.ir import file
@@ -29,7 +29,7 @@ def backends() -> list[str]:
 
 
 @default_float_mode()
-def load(path: store.StrPath) -> Program:
+def load(path: disk.StrPath) -> Program:
     """Read a `.trit` file."""
     with (
         file.graph_errors(path),
@@ -149,14 +149,14 @@ class Program:
         return session.generate(prompt, max_tokens=max_tokens, temperature=temperature, top_p=top_p, seed=seed)
 
     @default_float_mode()
-    def save(self, path: store.StrPath) -> None:
+    def save(self, path: disk.StrPath) -> None:
         """Write the program as a `.trit` file, atomically."""
-        store.write_atomic(path, file.dumps(self._graph))
+        disk.write_atomic(path, file.dumps(self._graph))
 
     @default_float_mode()
     def export(
         self,
-        path: store.StrPath,
+        path: disk.StrPath,
         to: str,
         *,
         int2: bool = False,

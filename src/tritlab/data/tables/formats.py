@@ -19,8 +19,8 @@ from tritlab.data import packed
 from tritlab.data.names import fold
 from tritlab.data.tables.cells import as_text
 from tritlab.data.tables.layout import HEAD, find_separator, names_found
+from tritlab.disk import file_errors
 from tritlab.errors import FileError, InputError, require, unknown
-from tritlab.store import file_errors
 
 # Among all code pages, the few accents of a numeric table are not enough to tell which one it is.
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]

@@ -12,8 +12,8 @@ import numpy as np
 from tritlab.data.tables import formats, layout
 from tritlab.data.tables.cells import TEXT, as_text, is_number
 from tritlab.data.tables.table import Table
+from tritlab.disk import StrPath
 from tritlab.errors import FileError, InputError
-from tritlab.store import StrPath
 
 _BLOCK = 500
 _MAX_COLUMNS = 200_000

@@ -8,9 +8,9 @@ from typing import Any
 
 import pandas as pd
 
+from tritlab.disk import StrPath, write_atomic
 from tritlab.errors import InputError
 from tritlab.outputs.tables import ending
-from tritlab.store import StrPath, write_atomic
 
 _FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)(\s*[=+\-@]|[\t\r])")
 

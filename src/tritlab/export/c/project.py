@@ -4,7 +4,7 @@ import json
 import os
 from pathlib import Path
 
-from tritlab import store
+from tritlab import disk
 from tritlab.errors import InputError
 from tritlab.export import folder
 from tritlab.export.c import device, text
@@ -28,7 +28,7 @@ _DEVICE_SOURCES = (
 _HOST_SOURCES = ("CMakeLists.txt", "core/*", "host/*", "kernels/*/*")
 
 
-def write(graph: Graph, path: store.StrPath, name: str | None, input_type: str, for_host: bool) -> None:
+def write(graph: Graph, path: disk.StrPath, name: str | None, input_type: str, for_host: bool) -> None:
     """Write a graph's folder. Without a `name`, the model takes the folder's."""
     name = text.identifier(Path(os.path.abspath(path)).name if name is None else name)
     folder.write(path, files(graph, name, input_type, for_host))

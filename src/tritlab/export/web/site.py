@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from tritlab import store
+from tritlab import disk
 from tritlab.export import folder
 from tritlab.export.sources import filled
 from tritlab.export.web import compiler
@@ -19,7 +19,7 @@ _ARRAYS = {"float32": "Float32Array", "int32": "Int32Array", "bool": "Uint8Array
 Port = dict[str, Any]
 
 
-def write(graph: Graph, path: store.StrPath) -> None:
+def write(graph: Graph, path: disk.StrPath) -> None:
     """Write a graph's folder."""
     folder.write(path, files(graph))
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from tritlab import store
+from tritlab import disk, store
 from tritlab.analysis.budgets import Budgets
 from tritlab.analysis.deployment import Deployment
 from tritlab.analysis.subjects import ProgramSubject
@@ -127,16 +127,16 @@ def _of_supernet(widest: Recipe, epochs: int) -> Recipe:
 
 
 def _write(record: Record, path: Path) -> None:
-    with store.file_errors("create", path.parent):
+    with disk.file_errors("create", path.parent):
         path.parent.mkdir(exist_ok=True)
-    store.write_atomic(path, record.model_dump_json(indent=2).encode())
+    disk.write_atomic(path, record.model_dump_json(indent=2).encode())
 
 
 def _resumed(path: Path, asked: Record, resume: bool) -> Record:
     if not resume:
         raise FileError(f"{path.parents[1]} holds an unfinished search. Pass --resume, or choose another --out.")
     try:
-        with store.file_errors("read", path):
+        with disk.file_errors("read", path):
             record = Record.model_validate_json(path.read_bytes())
     except ValidationError as error:
         raise FileError(f"{path} is damaged, or of a newer tritlab. Choose another --out.") from error

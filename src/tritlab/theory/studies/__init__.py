@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tritlab import store
+from tritlab import disk, store
 from tritlab.outputs import plots
 
 if TYPE_CHECKING:
@@ -30,4 +30,4 @@ class Study:
             figure = Figure(figsize=self.size)
             self.draw(figure)
             image = render(figure, plots.format_of(path), dpi=110, metadata=plots.metadata(path))
-        store.write_atomic(path, image)
+        disk.write_atomic(path, image)

@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from tritlab import store
+from tritlab import disk, store
 from tritlab.data import sets
 from tritlab.data.references import resolve
 from tritlab.data.split import Split
@@ -46,7 +46,7 @@ def classifier(reference: str | None, weights: Path | None, train: Split) -> nn.
 def save(model: nn.Module, path: Path) -> None:
     """Write a model's `state_dict` as safetensors."""
     state = {key: value.clone(memory_format=torch.contiguous_format) for key, value in model.state_dict().items()}
-    store.write_atomic(path, store.as_state_dict(safetensors.torch.save(state)))
+    disk.write_atomic(path, store.as_state_dict(safetensors.torch.save(state)))
 
 
 def labelled_set(source: str, label: str | None, ignore: Sequence[str], table: dict[str, Any]) -> sets.LabelledSet:
