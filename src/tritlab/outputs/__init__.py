@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from tritlab import disk, store
+from tritlab import disk
 from tritlab.errors import FileError, InputError
 from tritlab.outputs.kinds import Kind
 

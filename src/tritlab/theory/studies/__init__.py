@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tritlab import disk, store
+from tritlab import disk
 from tritlab.outputs import plots
 
 if TYPE_CHECKING:
