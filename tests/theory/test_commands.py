@@ -140,5 +140,5 @@ def test_counting_bounds_and_learners_need_no_torch():
 
 def test_the_manuals_figures_have_commands():
     text = (DOCS / "thesis" / "theory.md").read_text()
-    shown = set(re.findall(r"\(images/(.*?)\)", text))
+    shown = set(re.findall(r"\(\.\./images/(.*?)\)", text))
     assert shown == set(re.findall(r"--plot (theory-\S+)", text)) == {p.name for p in DOCS.glob("images/theory-*")}
