@@ -94,7 +94,7 @@ struct tl_kernel {
     void (*fill_table)(const tl_layer *layer); /* may be NULL */
 
     /* Puts a filter in place `index` of a zeroed block of `width` channels, a multiple of `lanes`. The filter is int8
-     * codes or floats, as the weights are, and is followed by TL_SLACK zero bytes. */
+     * or floats, as the weights are, and is followed by TL_SLACK zero bytes. */
     void (*pack)(const tl_layer *layer, const void *filter, int index, int width, uint8_t *block);
 
     /* Brings the patches of a tile's rows into the form that `multiply` reads. One panel serves all of a group. */

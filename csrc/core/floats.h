@@ -27,6 +27,7 @@ static inline float tl_opaque(float x) {
 
 /* NaN, infinity and the sign of zero are told by their bits, since -ffast-math lets a compiler assume them away. */
 #define TL_INFINITE 0x7F800000
+#define TL_INEXACT 0x4B800000 /* 2^24, from which on float32 may have rounded an integer */
 
 static inline int32_t tl_bits(float x) {
     int32_t bits;

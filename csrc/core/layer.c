@@ -23,7 +23,7 @@ typedef struct {
 
 static int window_lines(const tl_window *window) { return (window->height - 1) * window->dilation_y + 1; }
 
-static void divide(job *work, tl_memory *scratch) {
+static void divide_scratch(job *work, tl_memory *scratch) {
     const tl_layer *layer = work->layer;
     const tl_pool_step *pool = work->step->pool;
     const tl_kernel_sizes sizes = layer->kernel->sizes(layer);
@@ -46,7 +46,7 @@ static void divide(job *work, tl_memory *scratch) {
 
 size_t tl_layer_scratch(const tl_layer *layer, const tl_layer_step *step) {
     tl_memory counter = {NULL, 0};
-    divide(&(job){.layer = layer, .step = step}, &counter);
+    divide_scratch(&(job){.layer = layer, .step = step}, &counter);
     return counter.used;
 }
 
@@ -56,7 +56,7 @@ static void collect(const job *work, const tl_tile *tile, int place) {
     const size_t bytes = tl_sum_bytes(layer), pitch = (size_t)layer->output.channels * bytes;
     const bool is_solid = tile->channels == layer->output.channels && tile->channels == layer->pitch;
     for (int row = 0, count; row < tile->rows; row += count, place += count) {
-        place -= place == work->ring_rows ? place : 0;
+        if (place == work->ring_rows) place = 0;
         count = is_solid ? tl_min(tile->rows - row, work->ring_rows - place) : 1;
         memcpy(work->ring + (size_t)place * pitch + (size_t)tile->first_channel * bytes,
                work->sums + (size_t)row * (size_t)layer->pitch * bytes, (size_t)count * (size_t)tile->channels * bytes);
@@ -187,7 +187,7 @@ int tl_layer_parts(const tl_layer *layer, const tl_layer_step *step, int inputs)
 tl_status tl_run_layer(const tl_layer *layer, const tl_layer_step *step, const tl_backend *backend, const tl_pass *pass,
                        int part, int parts, void *scratch) {
     job work = {.layer = layer, .step = step, .backend = backend, .pass = *pass};
-    divide(&work, &(tl_memory){scratch, 0});
+    divide_scratch(&work, &(tl_memory){scratch, 0});
     work.pass.sum_type = (int)layer->sums;
     if (step->pool) return run_pooled(&work, part, parts);
 
@@ -205,11 +205,15 @@ tl_status tl_run_layer(const tl_layer *layer, const tl_layer_step *step, const t
     while (row < end_row && status == TL_OK) {
         const tl_tile tile = next_rows(layer, row, end_row);
         const uint8_t *sums = run_rows(&work, tile, first, end);
-        const int start = row * pitch, stop = (row += tile.rows) * pitch;
+        const int start = row * pitch, stop = (row + tile.rows) * pitch;
+        row += tile.rows;
         if (!step->epilogue) continue;
-        if (end - first == pitch) status = run_epilogue(&work, sums, start, start, stop);
-        for (int at = start; end - first < pitch && at < stop && status == TL_OK; at += pitch)
-            status = run_epilogue(&work, sums, start, at + first, at + end);
+        if (end - first == pitch) {
+            status = run_epilogue(&work, sums, start, start, stop);
+        } else { /* other parts have the rest of each row */
+            for (int at = start; at < stop && status == TL_OK; at += pitch)
+                status = run_epilogue(&work, sums, start, at + first, at + end);
+        }
     }
     return status;
 }

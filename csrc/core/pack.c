@@ -3,7 +3,7 @@
 
 #include "layer.h"
 
-/* For each byte, its digits as codes. */
+/* For each byte, the weights that its digits stand for. */
 static void fill_digit_table(tl_levels levels, int8_t table[256][8]) {
     int base = (levels.high - levels.low) / levels.spacing + 1;
     for (int byte = 0; byte < 256; byte++) {
@@ -13,7 +13,7 @@ static void fill_digit_table(tl_levels levels, int8_t table[256][8]) {
     }
 }
 
-/* Returns stored weights `first` to `first + count`, unpacked into `room` if they are codes. */
+/* Returns stored weights `first` to `first + count`, unpacked into `room` if they are quantized. */
 static const void *unpack(const tl_layer_step *step, int8_t table[256][8], size_t first, size_t count, int8_t *room) {
     if (tl_is_float(step->weight_levels)) return (const float *)step->weights + first;
     const uint8_t *bytes = step->weights;
@@ -96,7 +96,7 @@ void tl_pack_layer(tl_layer *layer, const tl_layer_step *step, tl_memory *kept, 
         layer->threshold_rows = tl_max(2, step->output.levels.high - step->output.levels.low);
         layer->threshold_stride = (size_t)layer->output.channels + TL_SLACK;
         layer->falls = step->falls != NULL;
-        size_t rows = (size_t)layer->threshold_rows << layer->falls;
+        size_t rows = (size_t)layer->threshold_rows * (layer->falls ? 2 : 1);
         layer->thresholds = tl_take(kept, rows * layer->threshold_stride * tl_sum_bytes(layer));
     }
     int8_t *room = tl_take(temporary, (size_t)layer->depth + TL_SLACK);

@@ -19,7 +19,9 @@ typedef enum { TL_OK, TL_NOT_FINITE, TL_OUT_OF_MEMORY, TL_OUT_OF_RANGE } tl_stat
 typedef enum { TL_FLOAT32, TL_FLOAT64, TL_UINT8, TL_INT32, TL_INT64, TL_INT8, TL_INT16 } tl_type;
 
 static inline size_t tl_type_bytes(int type) {
-    return (size_t)(0x2184184 >> 4 * type & 15); /* a digit for each, from the right */
+    static const uint8_t bytes[] = {[TL_FLOAT32] = 4, [TL_FLOAT64] = 8, [TL_UINT8] = 1, [TL_INT32] = 4,
+                                    [TL_INT64] = 8,   [TL_INT8] = 1,    [TL_INT16] = 2};
+    return bytes[type];
 }
 
 /* The integers low, low + spacing, ..., high, each held as the byte `value - low`. A spacing of 0 stands for none. */
@@ -111,8 +113,7 @@ typedef struct {
     tl_count start;
     const tl_axis *axes;
     int axes_count;
-    int target; /* the register that it is loaded into, or -1 if every piece is a run of floats that can stay in place
-                 */
+    int target; /* the register that it is loaded into, or -1 if every piece is a run of floats, read in place */
 } tl_source;
 
 typedef struct {
@@ -136,7 +137,7 @@ typedef enum {
     TL_LOAD,     /* a slot or a float */
     TL_SUM,      /* loads a layer's sums */
     TL_STORE,    /* this and the next two write to a slot, and leave the held value as it is */
-    TL_QUANTIZE, /* divides by half a step, and rounds as four more numbers say: see `_storing` in plan/links.py */
+    TL_QUANTIZE, /* divides by half the scale, and rounds as four more numbers say: see `_storing` in plan/links.py */
     TL_COUNT,    /* how many of two floats it reaches */
     TL_END
 } tl_link;

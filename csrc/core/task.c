@@ -47,7 +47,10 @@ const tl_task *tl_prepare_like(const tl_task *other, const tl_step *step, void *
     task->cost = step->cost;
     if (step->kind == TL_LAYER) {
         const tl_layer_step *body = step->body;
-        if (body->varies) task->layer.input = body->input, task->layer.output = body->output;
+        if (body->varies) {
+            task->layer.input = body->input;
+            task->layer.output = body->output;
+        }
         const double fetching = body->decodes ? FETCHING_ROWS / tl_pixels(&body->output) : 0;
         task->cost += tl_layer_cost(&task->layer) * (body->maps + fetching);
     }

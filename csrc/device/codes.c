@@ -1,4 +1,4 @@
-/* The two passes over codes that belong to no one kernel. */
+/* The two passes over quantized values that belong to no one kernel. */
 #include "words.h"
 
 const uint8_t tl_device_version_3 = 3;

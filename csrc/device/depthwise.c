@@ -27,8 +27,10 @@ static TL_MERGED void add_four(const uint8_t *x, const int8_t *w, int32_t s[4]) 
 static TL_APART void four_channels(const tap *taps, const tap *end, int channel, const int8_t *w, int pitch,
                                    tl_int32 *sums) {
     int32_t s[4] = {0};
-    do add_four(*taps + channel, w, s), w += pitch;
-    while (++taps < end);
+    do {
+        add_four(*taps + channel, w, s);
+        w += pitch;
+    } while (++taps < end);
     sums[0] = s[0], sums[1] = s[1], sums[2] = s[2], sums[3] = s[3];
 }
 

@@ -2,7 +2,7 @@
  * writes each step as constant data, and calls the core's own function for it. Layers have kernels of their own here,
  * which read weights where they lie, and each expression is written out as a function: see maps.h.
  *
- * Tensors are those of steps.h, for one input. Scratch memory is aligned to 4 bytes, and a tensor of codes is
+ * Tensors are those of steps.h, for one input. Scratch memory is aligned to 4 bytes, and a quantized tensor is
  * followed by 3 bytes that may be read. An output may lie over the part of its input that has been read for the last
  * time. */
 #ifndef TL_DEVICE_H

@@ -73,7 +73,7 @@ static TL_MERGED uint32_t add_products(const int bits, const bool in_bytes, uint
 #endif
 }
 
-/* These two load and move on, in one instruction of Thumb-2's.  */
+/* These two load and move on, in one instruction of Thumb-2's. */
 #if defined(__GNUC__) && defined(__thumb2__)
 #define NEXT_TWO(first, second, words) \
     __asm__ volatile("ldrd %0, %1, [%2], #8" : "=&r"(first), "=&r"(second), "+r"(words) : : "memory")

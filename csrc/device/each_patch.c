@@ -12,7 +12,12 @@ static TL_APART void plain_corners(const tl_device_layer *layer, place *at, tl_c
     int column = at->x, y = at->y * window->stride_y - window->top, x = column * window->stride_x - window->left;
     for (const int columns = layer->columns, stride = window->stride_x; corner < end; corner++, x += stride) {
         corner->y = y, corner->x = x;
-        if (++column == columns) column = 0, x = -window->left - stride, y += window->stride_y, at->y++;
+        if (++column == columns) {
+            column = 0;
+            x = -window->left - stride;
+            y += window->stride_y;
+            at->y++;
+        }
     }
     at->x = column;
 }
@@ -27,7 +32,10 @@ static TL_APART void pooled_corners(const tl_device_layer *layer, place *at, tl_
         corner->x = column * layer->window.stride_x - layer->window.left;
         if (++at->tap < height * width) continue;
         at->tap = 0;
-        if (++at->x == layer->output.width) at->x = 0, at->y++;
+        if (++at->x == layer->output.width) {
+            at->x = 0;
+            at->y++;
+        }
     }
 }
 

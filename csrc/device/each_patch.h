@@ -32,7 +32,7 @@ void tl_each_patch(const tl_device_layer *layer, const uint8_t *input, int first
 /* Finds the patches: where they lie, or gathered in their rooms. Three bytes after each may be read. */
 void tl_gather_patches(const tl_work *work, int count, const uint8_t **patches);
 
-/* Writes the sums of some patches to as many pixels. With `merges`, a code replaces only a smaller one. */
+/* Writes the sums of some patches to as many pixels. With `merges`, a quantized value replaces only a smaller one. */
 void tl_write_sums(const tl_work *work, const tl_int32 *sums, int patches, bool merges, uint8_t *pixel);
 
 /* With Helium, this takes the place of the pairs, halves and dots kernels. */

@@ -1,4 +1,4 @@
-/* Ternary or binary weights on codes of any size, by table look-ups with 8 pixels in the halves of four words.
+/* Ternary or binary weights on inputs of any size, by table look-ups with 8 pixels in the halves of four words.
  *
  * For two neighbours in the patch, a table holds their 9 signed sums, and two weights form an index into it: four adds
  * then do 16 multiply-adds. A negative sum borrows from the upper half, but the borrow is paid back, since both halves
@@ -88,6 +88,9 @@ static TL_MERGED void look_up(const int count, const tl_word *tables, const uint
     } while ((halves += ROW) < end);
 }
 
+typedef void looker(const tl_word *tables, const uint32_t *weights, int filter_words, tl_word *halves,
+                    const tl_word *end);
+
 #define DEFINE(count)                                                                                      \
     static TL_APART void look_up_##count(const tl_word *tables, const uint32_t *weights, int filter_words, \
                                          tl_word *halves, const tl_word *end) {                            \
@@ -102,7 +105,7 @@ static TL_MERGED uint32_t lift(int32_t limit) {
     return (uint32_t)(-1 - tl_min(tl_max(limit, -0x4000), 0x3FFF)) * 0x10001u;
 }
 
-/* Writes the codes of a short patch straight from the halves, and starts those again. First layers take this way. */
+/* Writes the outputs of a short patch straight from the halves, and starts those again. First layers take this way. */
 static TL_APART void write_trits(tl_word *halves, const tl_word *end, const int32_t *limits, int pitch,
                                  uint8_t *codes) {
     uint32_t ones = 0x10001;
@@ -156,9 +159,9 @@ static bool multiply(const tl_work *work) {
     for (int start = 0; start < depth; start += STRETCH) {
         for (int k = start; k < tl_min(depth, start + STRETCH); k += CHUNK) {
             fill_tables(patches, k, tl_min(depth, k + CHUNK), tables);
-            (depth - k > 12  ? look_up_8
-             : depth - k > 8 ? look_up_6
-                             : look_up_4)(tables, weights++, filter_words, halves, end);
+            const int left = depth - k;
+            looker *look = left > 12 ? look_up_8 : left > 8 ? look_up_6 : look_up_4;
+            look(tables, weights++, filter_words, halves, end);
         }
         if (depth <= 64 && work->pixels && !tl_is_float(layer->output.levels) && tl_limit_count(layer) == 2) {
             write_trits(halves, end, layer->limits + 2 * work->first_channel, layer->output.channels,

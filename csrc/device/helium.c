@@ -126,9 +126,12 @@ static TL_MERGED bool multiply(const int count, const tl_work *work) {
     job own;
     own.staged = staged;
     own.filter = (const uint8_t *)layer->weights + work->first_channel * layer->filter_bytes;
-    own.sums = work->sums, own.sums_end = work->sums + (work->channels & ~1);
-    own.blocks_end = staged->vectors + in_blocks * count, own.end = staged->vectors + ((depth + 15) & ~15) * count;
-    own.filter_bytes = layer->filter_bytes, own.pitch_bytes = 4 * work->pitch;
+    own.sums = work->sums;
+    own.sums_end = work->sums + (work->channels & ~1);
+    own.blocks_end = staged->vectors + in_blocks * count;
+    own.end = staged->vectors + ((depth + 15) & ~15) * count;
+    own.filter_bytes = layer->filter_bytes;
+    own.pitch_bytes = 4 * work->pitch;
     own.mask = (1u << bits) - 1;
     own.shifts[0] = 0, own.shifts[1] = -2, own.shifts[2] = -4, own.shifts[3] = -6;
     void (*add_up)(job *) = count == 1 ? (bits == 2   ? two_bits_by_one
@@ -140,7 +143,9 @@ static TL_MERGED bool multiply(const int count, const tl_work *work) {
     __asm__ volatile("" : "+r"(add_up) : "r"(&own) : "memory"); /* the compiler cannot see what the assembly touches */
     if (work->channels > 1) add_up(&own);
     if (work->channels % 2) { /* the last filter is its own neighbour */
-        own.sums += work->channels - 1, own.sums_end += 2, own.filter_bytes = 0;
+        own.sums += work->channels - 1;
+        own.sums_end += 2;
+        own.filter_bytes = 0;
         add_up(&own);
     }
     return true;

@@ -7,9 +7,7 @@
 #include "words.h"
 
 static TL_MERGED bool tl_is_finite(float x) { return tl_magnitude(x) < TL_INFINITE; }
-
-/* From 2^24 on, float32 may have rounded an integer. */
-static TL_MERGED bool tl_is_exact(float x) { return tl_magnitude(x) < 0x4B800000; }
+static TL_MERGED bool tl_is_exact(float x) { return tl_magnitude(x) < TL_INEXACT; }
 
 /* Returns the byte of the level nearest to x. Thresholds are whole or half numbers, so floor(2x) decides which of them
  * x reaches. That is worked out from the bits, which takes no float arithmetic. NaN reaches no threshold. */

@@ -1,4 +1,4 @@
-/* The output stage of the kernels that take patches: their sums become codes, int16 or floats. */
+/* The output stage of the kernels that take patches: their sums become quantized values, int16 or floats. */
 #include "each_patch.h"
 
 static TL_MERGED void write_trits(const tl_int32 *sums, int count, const int32_t *limits, uint8_t *codes) {

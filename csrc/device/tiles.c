@@ -11,7 +11,11 @@ static TL_APART void place_corners(const tl_device_layer *layer, tl_word_tile *t
     if (height * width == 1) {
         for (; corner < end; corner++) {
             corner->y = y, corner->x = x;
-            if ((x += stride_x) == line_end) x = left, y += stride_y;
+            x += stride_x;
+            if (x == line_end) {
+                x = left;
+                y += stride_y;
+            }
         }
     } else {
         /* A pooling window that hangs over the edge sees the last sum again, which does no harm. */
@@ -22,10 +26,17 @@ static TL_APART void place_corners(const tl_device_layer *layer, tl_word_tile *t
             int row = y;
             do {
                 int column = x;
-                do corner->y = tl_min(row, last_y), corner++->x = tl_min(column, last_x);
-                while ((column += stride_x) < next_x);
+                do {
+                    corner->y = tl_min(row, last_y);
+                    corner->x = tl_min(column, last_x);
+                    corner++;
+                } while ((column += stride_x) < next_x);
             } while ((row += stride_y) < next_y);
-            if ((x = next_x) == line_end) x = left, y = next_y;
+            x = next_x;
+            if (x == line_end) {
+                x = left;
+                y = next_y;
+            }
         }
     }
     for (; corner < tile->corners + TL_LANES; corner++) *corner = corner[-1];
@@ -63,7 +74,7 @@ static TL_MERGED uint32_t count_tops(uint32_t first, uint32_t second, uint32_t o
     return (first >> 15 & ones) + (second >> 15 & ones);
 }
 
-/* Writes the codes of lanes i and i + 8, and returns where those of the next lanes go. */
+/* Writes the bytes of lanes i and i + 8, and returns where those of the next lanes go. */
 static TL_MERGED uint8_t *store_two(uint8_t *to, int pitch, uint32_t codes) {
     to[0] = (uint8_t)codes, to[8 * pitch] = (uint8_t)(codes >> 16);
     to += pitch;

@@ -113,7 +113,7 @@ static TL_MERGED bool tl_is_inside(const tl_map *map, int y, int x) {
     return (unsigned)y < (unsigned)map->height && (unsigned)x < (unsigned)map->width;
 }
 
-/* Turns the bytes of the channels that pool to their smallest code, in `pixels` output pixels. */
+/* Turns the bytes of the channels that pool to their smallest value, in `pixels` output pixels. */
 void tl_count_down(const tl_device_layer *layer, int pixels, uint8_t *output);
 
 #endif

@@ -14,6 +14,7 @@
 /* A longer pass lets dense layers reuse their weights. A shorter one keeps the maps in cache. */
 #define MAX_PASS_INPUTS 32
 #define MAX_PASS_BYTES (4u << 20)
+#define LEAST_INPUTS_A_RUNNER 8 /* for which threads take whole passes */
 
 /* Nanoseconds of work that pay for waking one more thread, for sharing a step with it, and for one more piece a thread.
  * Several pieces a thread let a faster core make up for a slower one. */
@@ -268,7 +269,8 @@ tl_status tl_program_run(const tl_program *program, tl_workspace *workspace, con
     if (!tasks) return TL_OUT_OF_MEMORY;
     double cost = tl_program_cost(program, call->length) * (double)call->count;
     int threads = tl_threads_acquire(affordable(cost / CALL_SHARE, tl_min(call->threads, TL_MAX_THREADS)));
-    int runners = !call->seconds && call->count >= 8 * (size_t)threads ? threads : 1;
+    const bool shares_batch = !call->seconds && call->count >= LEAST_INPUTS_A_RUNNER * (size_t)threads;
+    int runners = shares_batch ? threads : 1;
     batch_job batch = {program, tasks, workspace, call, runners, threads / runners, 0, TL_OK};
 
     tl_status status = TL_OUT_OF_MEMORY;

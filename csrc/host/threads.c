@@ -16,13 +16,17 @@
 #define SPIN_SECONDS 300e-6
 #define SPINS_BEFORE_YIELD 2000
 
+/* The fields of a ticket. Its first piece is in the lowest 16 bits. */
+#define END_SHIFT 16
+#define THREADS_SHIFT 32
+
 typedef struct {
     atomic_bool asleep;
     tl_alarm *alarm;
 } worker;
 
 static struct {
-    _Alignas(128) _Atomic uint64_t ticket; /* threads << 32 | end << 16 | first */
+    _Alignas(128) _Atomic uint64_t ticket;
     tl_job *job;
     void *context;
     _Alignas(128) atomic_int done;
@@ -40,17 +44,22 @@ static void relax(int spins) {
 #endif
 }
 
+static int threads_of(uint64_t ticket) { return (int)(ticket >> THREADS_SHIFT); }
+static int end_of(uint64_t ticket) { return (uint16_t)(ticket >> END_SHIFT); }
+static int first_of(uint64_t ticket) { return (uint16_t)ticket; }
+
 static bool offers_work(uint64_t ticket, int thread) {
-    return thread < (int)(ticket >> 32) && (uint16_t)ticket < (uint16_t)(ticket >> 16);
+    return thread < threads_of(ticket) && first_of(ticket) < end_of(ticket);
 }
 
 /* Returns whether there was any piece to do. */
 static bool work(int thread) {
+    const bool takes_last = thread % 2;
     bool worked = false;
     for (uint64_t ticket = atomic_load(&pool.ticket); offers_work(ticket, thread);) {
-        if (!atomic_compare_exchange_weak(&pool.ticket, &ticket, thread % 2 ? ticket - (1 << 16) : ticket + 1))
-            continue;
-        pool.job(pool.context, thread % 2 ? (uint16_t)(ticket >> 16) - 1 : (uint16_t)ticket, thread);
+        const uint64_t shortened = takes_last ? ticket - ((uint64_t)1 << END_SHIFT) : ticket + 1;
+        if (!atomic_compare_exchange_weak(&pool.ticket, &ticket, shortened)) continue;
+        pool.job(pool.context, takes_last ? end_of(ticket) - 1 : first_of(ticket), thread);
         atomic_fetch_add(&pool.done, 1);
         ticket = atomic_load(&pool.ticket);
         worked = true;
@@ -119,7 +128,7 @@ void tl_threads_run(int threads, int pieces, tl_job *job, void *context) {
     pool.job = job;
     pool.context = context;
     atomic_store(&pool.done, 0);
-    atomic_store(&pool.ticket, (uint64_t)threads << 32 | (uint64_t)pieces << 16);
+    atomic_store(&pool.ticket, (uint64_t)threads << THREADS_SHIFT | (uint64_t)pieces << END_SHIFT);
     for (int thread = 1; thread < threads; thread++) {
         if (!atomic_load(&pool.workers[thread].asleep)) continue;
         tl_alarm *alarm = pool.workers[thread].alarm;
@@ -128,5 +137,8 @@ void tl_threads_run(int threads, int pieces, tl_job *job, void *context) {
         tl_unlock(alarm);
     }
     work(0);
-    for (int spins = 0; atomic_load(&pool.done) < pieces; spins += spins <= SPINS_BEFORE_YIELD) relax(spins);
+    for (int spins = 0; atomic_load(&pool.done) < pieces;) {
+        relax(spins);
+        if (spins <= SPINS_BEFORE_YIELD) spins++;
+    }
 }

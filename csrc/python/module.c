@@ -1,5 +1,4 @@
-/* tritlab.runtime._core, on Python's stable ABI where it has one. src/tritlab/runtime/_core.pyi gives the signatures.
- */
+/* tritlab.runtime._core, on Python's stable ABI where it has one. tritlab/runtime/_core.pyi has the signatures. */
 #include <Python.h>
 #include <math.h>
 #include <stdatomic.h>
@@ -93,22 +92,28 @@ static bool read_sizes(plan *self, PyObject *sizes) {
     return !PyErr_Occurred();
 }
 
-static PyObject *prepare(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    PyObject *sizes, *capsule = NULL;
+/* Returns false with an exception set, if the arguments are wrong or memory runs out. */
+static bool fill(plan *self, PyObject *arguments) {
+    PyObject *sizes;
     const char *name;
-    const tl_backend *backend;
     int threads;
+    if (!PyArg_ParseTuple(arguments, "y*O!isi", &self->steps, &PyList_Type, &sizes, &self->inputs, &name, &threads))
+        return false;
+    const tl_backend *backend = find_backend(name);
+    if (!backend || !read_sizes(self, sizes)) return false;
+    PyThreadState *state = PyEval_SaveThread();
+    self->program = tl_program_create(self->steps.buf, backend, threads);
+    PyEval_RestoreThread(state);
+    if (!self->program) PyErr_NoMemory();
+    return self->program != NULL;
+}
+
+static PyObject *prepare(PyObject *Py_UNUSED(module), PyObject *arguments) {
     plan *self = calloc(1, sizeof *self);
-    if (self &&
-        PyArg_ParseTuple(arguments, "y*O!isi", &self->steps, &PyList_Type, &sizes, &self->inputs, &name, &threads) &&
-        read_sizes(self, sizes) && (backend = find_backend(name))) {
-        PyThreadState *state = PyEval_SaveThread();
-        self->program = tl_program_create(self->steps.buf, backend, threads);
-        PyEval_RestoreThread(state);
-        if (self->program) capsule = PyCapsule_New(self, CAPSULE, destroy_capsule);
-    }
-    if (!capsule && self) destroy(self);
-    return capsule || PyErr_Occurred() ? capsule : PyErr_NoMemory();
+    if (!self) return PyErr_NoMemory();
+    PyObject *capsule = fill(self, arguments) ? PyCapsule_New(self, CAPSULE, destroy_capsule) : NULL;
+    if (!capsule) destroy(self);
+    return capsule;
 }
 
 /* Returns whether the core can take an array as it lies. */
@@ -189,11 +194,9 @@ static PyObject *run(PyObject *Py_UNUSED(module), PyObject *arguments) {
         readable &= describe(array, &ports[held]);
         fits = (size_t)array->len == (size_t)count * port_size(self, held, length) * (size_t)array->itemsize;
     }
-    if (PyErr_Occurred()) {
-        /* It stands. */
-    } else if (!fits || (seconds.buf && (size_t)seconds.len != (size_t)step_count(self) * sizeof(double))) {
-        PyErr_SetString(PyExc_ValueError, "the arrays' sizes do not match the plan");
-    } else {
+    if (fits && seconds.buf) fits = (size_t)seconds.len == (size_t)step_count(self) * sizeof(double);
+    if (!fits && !PyErr_Occurred()) PyErr_SetString(PyExc_ValueError, "the arrays' sizes do not match the plan");
+    if (!PyErr_Occurred()) {
         const tl_call call = {ports, (size_t)count, threads, seconds.buf, length, (void *)(uintptr_t)pages, past};
         result = readable ? run_batch(self, ports, call) : Py_NewRef(Py_None);
     }

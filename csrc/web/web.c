@@ -15,7 +15,11 @@ void tl_free(void *memory) { free(memory); }
 void tl_drop_pages(const void *start, size_t bytes) { (void)start, (void)bytes; }
 double tl_seconds(void) { return 0; }
 
-int tl_threads_acquire(int wanted) { return (void)wanted, 1; }
+int tl_threads_acquire(int wanted) {
+    (void)wanted;
+    return 1;
+}
+
 void tl_threads_release(int acquired) { (void)acquired; }
 
 void tl_threads_run(int threads, int pieces, tl_job *job, void *context) {

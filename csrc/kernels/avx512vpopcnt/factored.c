@@ -13,8 +13,7 @@
  * signed patch without a byte of 0 is first lowered by 1, and its sums start from a second set that makes up for that.
  *
  * A *run* is up to 16 steps, and has all its x first, then its y, then its z. A block is its channels' two sets of
- * starting sums,
- * and then for every four steps the vectors of u, v and w, with a step in each field of two bits. */
+ * starting sums, and then for every four steps the vectors of u, v and w, with a step in each field of two bits. */
 #include "lanes.h"
 #include "patches.h"
 #include "shared.h"
@@ -93,8 +92,7 @@ static tl_kernel_sizes sizes(const tl_layer *layer) {
     };
 }
 
-/* Loads a run's x, y and z, which have `steps` words each and are followed by zeros, from the `left` bytes at `from`.
- */
+/* Loads a run's x, y and z, of `steps` words each and then zeros, from the `left` bytes at `from`. */
 TL_INLINE void load_run(const uint8_t *from, int left, int steps, u8v parts[3]) {
     TL_UNROLL
     for (int i = 0; i < 3; i++) {
@@ -257,6 +255,8 @@ TL_INLINE void multiply_rows(const int rows, const bool spreads, const chunk *pa
         store(to + (size_t)i / VECTORS * pitch + i % VECTORS * TL_VECTOR, (u8v)sums[i]);
 }
 
+typedef void multiplier(const chunk *part, const uint8_t *inputs, const row_facts *facts, uint8_t *to);
+
 #define MULTIPLIER(name, rows, spreads)                                                                          \
     static __attribute__((noinline)) void name(const chunk *part, const uint8_t *inputs, const row_facts *facts, \
                                                uint8_t *to) {                                                    \
@@ -268,8 +268,7 @@ MULTIPLIER(first_short, TALL / 2, true)
 MULTIPLIER(next_tall, TALL, false)
 MULTIPLIER(next_short, TALL / 2, false)
 
-/* A lone row uses each weight once, so none is spread out. Each field has its own sums, which do not wait for others.
- */
+/* A lone row uses each weight once, so none is spread out. Each field has sums that wait for no others. */
 static void multiply_lone(const uint8_t *block, int steps, const uint8_t *inputs, row_facts facts, uint8_t *to) {
     const uint8_t *stored = block + STARTS;
     i32v sums[4 * VECTORS] = {{0}};
@@ -329,9 +328,10 @@ static void multiply(const tl_layer *layer, const tl_tile *tile, const void *roo
                                 tl_min(16 * even, steps - 16 * run), pitch};
             for (int row = 0; row < tile->rows; row += TALL) {
                 const bool is_tall = tile->rows - row > TALL / 2;
-                (row ? (is_tall ? next_tall : next_short) : (is_tall ? first_tall : first_short))(
-                    &part, panel->inputs + (size_t)(row * runs + run * TALL) * RUN, panel->rows + row,
-                    sums + (size_t)row * pitch);
+                multiplier *first = is_tall ? first_tall : first_short, *next = is_tall ? next_tall : next_short;
+                multiplier *by_rows = row ? next : first;
+                by_rows(&part, panel->inputs + (size_t)(row * runs + run * TALL) * RUN, panel->rows + row,
+                        sums + (size_t)row * pitch);
             }
         }
         add_excess((const excess *)(panel->inputs + input_bytes(layer)), panel->rows, tile->rows, block + STARTS, sums,

@@ -89,8 +89,9 @@ TL_INLINE void pack_planes(const tl_layer *layer, const uint8_t *filter, int ind
     *to = (uint32_t)start;
     for (int i = 0; i < words; i++, filter += per_word) {
         planes word = encode(filter);
-        *(to += strip) = (uint32_t)word.first;
-        *(to += strip) = (uint32_t)word.second;
+        to[strip] = (uint32_t)word.first;
+        to[2 * strip] = (uint32_t)word.second;
+        to += 2 * strip;
     }
 }
 

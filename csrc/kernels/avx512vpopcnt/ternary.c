@@ -1,8 +1,8 @@
 /* Ternary weights on ternary inputs, by bit planes. Binary on either side fits too.
  *
  * An input byte is 0, 1 or 2, and counts as x = byte - 1 whatever its levels. The first planes mark what is not zero,
- * and the second a positive input and a negative weight. A place adds x * w + 1. A code is x + 1 + low, so the true sum
- * is the count, less one a place, plus (1 + low) * sum(w). */
+ * and the second a positive input and a negative weight. A place adds x * w + 1. An input is x + 1 + low, so the true
+ * sum is the count, less one a place, plus (1 + low) * sum(w). */
 #include "planes.h"
 
 static tl_kernel_sizes sizes(const tl_layer *layer) { return plane_sizes(layer, WORD); }

@@ -83,11 +83,12 @@ static inline size_t tl_fill_band(const tl_layer *layer, const tl_tile *tile, co
     const size_t image_bytes = (size_t)tl_pixels(&layer->input) * tl_pixel_bytes(&layer->input);
     size_t used = 0;
     input += (size_t)tile->group * tl_tap_bytes(layer);
-    for (int row = tile->first_row, left; row < end;) {
+    for (int row = tile->first_row; row < end;) {
         int image = row / pixels, y = row % pixels / width, x = row % width;
         int first_x = tl_has_long_lines(layer) ? x : 0, lines = window.height - window.stride_y;
         size_t line = used;
-        row += left = tl_min(end - row, pixels - row % pixels);
+        int left = tl_min(end - row, pixels - row % pixels); /* in this image */
+        row += left;
         for (; left > 0; x = 0, lines += window.stride_y, line += (size_t)window.stride_y * pitch) {
             int count = tl_min(left, width - x);
             size_t origin = line + (size_t)(x - first_x) * step;

@@ -22,7 +22,8 @@ static lines locate(const tl_copy_step *step, int first, int most) {
     lines found = {step->source_start, step->result_start, most, false};
     for (int k = step->axes_count - 2; k >= 0; k--) {
         const tl_copy_axis *axis = &step->axes[k];
-        const int place = k ? first % axis->side : first, index = k == step->indexed ? step->indices[place] : place;
+        const int place = k ? first % axis->side : first;
+        const int index = k == step->indexed ? step->indices[place] : place;
         if (k && k == step->axes_count - 2) found.count = k == step->indexed ? 1 : tl_min(most, axis->side - place);
         found.from += (ptrdiff_t)index * axis->from;
         found.to += (ptrdiff_t)place * axis->to;

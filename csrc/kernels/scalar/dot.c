@@ -17,7 +17,7 @@ static tl_kernel_sizes sizes(const tl_layer *layer) {
 
 static bool fits_integers(const tl_layer *layer) { return !tl_is_float(layer->input.levels); }
 
-/* A byte is code - low, so the true sum is that over bytes plus low * sum(w). That term follows the filter. */
+/* A byte is its value less low, so the true sum is that over bytes plus low * sum(w). That term follows the filter. */
 static void pack_integers(const tl_layer *layer, const void *filter, int index, int width, uint8_t *block) {
     uint8_t *to = block + (size_t)index * layer->channel_bytes;
     int32_t start = layer->input.levels.low * tl_filter_sum(filter, layer->depth);

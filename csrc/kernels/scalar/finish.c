@@ -1,4 +1,4 @@
-/* The output stage: a tile's sums become codes, by thresholds, or floats. */
+/* The output stage: a tile's sums become quantized values, by thresholds, or floats. */
 #include "shared.h"
 
 void tl_finish_scalar(const tl_layer *layer, const tl_tile *tile, const void *sums, uint8_t *output) {

@@ -1,5 +1,4 @@
-/* What the attention kernels share. `Attention` in tritlab/ir/compounds.py defines the arithmetic, with these numbers.
- */
+/* What the attention kernels share. `Attention` in tritlab/ir/compounds.py defines the arithmetic and its numbers. */
 #ifndef TL_HEADS_H
 #define TL_HEADS_H
 

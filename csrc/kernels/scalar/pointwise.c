@@ -48,7 +48,7 @@ static bool load_sources(machine *m, const tl_pass *pass, int first, int count) 
         const tl_source *source = &m->step->sources[i];
         if (source->buffer.port == TL_SUMS) {
             float *target = m->registers + source->target * m->step->piece;
-            tl_gather(pass->sums, pass->sum_type, 0, (tl_rows){first - pass->first_sum, 0, 1, 1, count}, target);
+            tl_read_rows(pass->sums, pass->sum_type, 0, (tl_rows){first - pass->first_sum, 0, 1, 1, count}, target);
             m->sources[i] = target;
         } else if (source->target < 0) {
             m->sources[i] = (const float *)tl_address(pass, &source->buffer) + tl_locate(source, first, 1).at;

@@ -1,4 +1,5 @@
-/* Max-pooling. Complementing a byte reverses the order, so one maximum serves codes' channels of both kinds. */
+/* Max-pooling. Complementing a byte reverses the order, so one maximum also serves channels that keep their
+ * smallest value. */
 #include <math.h>
 
 #include "floats.h"

@@ -1,5 +1,4 @@
-/* The primitives of a pointwise expression. Each is exact or rounded once, as IEEE 754 says, so all processors agree.
- */
+/* The primitives of a pointwise expression. Each is exact or rounded once, as in IEEE 754, so all processors agree. */
 #ifndef TL_PRIMITIVES_H
 #define TL_PRIMITIVES_H
 

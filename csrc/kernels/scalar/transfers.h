@@ -31,7 +31,7 @@ static inline tl_rows tl_locate(const tl_source *source, int first, int count) {
 }
 
 /* Compilers vectorise only constant strides, so runs, repeats and three planes of colour have loops of their own. */
-#define GATHER(type, less)                                                                                            \
+#define READ(type, less)                                                                                              \
     do {                                                                                                              \
         const type *restrict from = (const type *)base + block.at;                                                    \
         const ptrdiff_t rows = block.rows, columns = block.columns, down = block.row_stride, step = block.stride;     \
@@ -54,13 +54,13 @@ static inline tl_rows tl_locate(const tl_source *source, int first, int count) {
         }                                                                                                             \
     } while (0)
 
-static void tl_gather(const void *base, int type, int low, tl_rows block, float *restrict x) {
+static void tl_read_rows(const void *base, int type, int low, tl_rows block, float *restrict x) {
     switch (type) {
-        case TL_FLOAT32: GATHER(float, ); break;
-        case TL_UINT8: GATHER(uint8_t, +low); break;
-        case TL_INT32: GATHER(int32_t, ); break;
-        case TL_FLOAT64: GATHER(double, ); break;
-        case TL_INT64: GATHER(int64_t, ); break;
+        case TL_FLOAT32: READ(float, ); break;
+        case TL_UINT8: READ(uint8_t, +low); break;
+        case TL_INT32: READ(int32_t, ); break;
+        case TL_FLOAT64: READ(double, ); break;
+        case TL_INT64: READ(int64_t, ); break;
     }
 }
 
@@ -75,7 +75,7 @@ static bool tl_load(const tl_source *source, const tl_pass *pass, int first, int
     const int type = tl_type_of(pass, &source->buffer);
     for (int done = 0; done < count;) {
         tl_rows block = tl_locate(source, first + done, count - done);
-        tl_gather(tl_address(pass, &source->buffer), type, source->buffer.levels.low, block, x + done);
+        tl_read_rows(tl_address(pass, &source->buffer), type, source->buffer.levels.low, block, x + done);
         done += block.rows * block.columns;
     }
     return source->buffer.port < 0 || type == TL_UINT8 || pass->takes_any ||
@@ -102,7 +102,7 @@ static bool tl_store(const tl_buffer *buffer, const tl_pass *pass, size_t first,
         memmove((float *)base + first, x, count * sizeof(float));
     } else if (type == TL_UINT8) {
         tl_round_to_levels(x, buffer->levels, count, base + first);
-    } else if (!tl_all_below(x, count, 0x4B800000)) {
+    } else if (!tl_all_below(x, count, TL_INEXACT)) {
         return false;
     } else if (type == TL_INT64) {
         for (size_t i = 0; i < count; i++) ((int64_t *)base)[first + i] = (int32_t)x[i];

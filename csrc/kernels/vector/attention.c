@@ -156,7 +156,13 @@ static __attribute__((noinline)) void multiply_four(const product *p) { multiply
 static __attribute__((noinline)) void multiply_two(const product *p) { multiply_rows(2, *p); }
 
 TL_INLINE void multiply(int rows, product p) {
-    (rows > 4 ? multiply_six : rows > 2 ? multiply_four : multiply_two)(&p);
+    if (rows > 4) {
+        multiply_six(&p);
+    } else if (rows > 2) {
+        multiply_four(&p);
+    } else {
+        multiply_two(&p);
+    }
 }
 
 TL_INLINE f32v score_at(const job *work, const float *sums, const float *mask, f32v factor, int at) {
@@ -216,7 +222,8 @@ static void attend(const job *work, tl_head head, int heads, int first) {
     float scales[TALL], tops[TALL];
     tl_factors factors[TALL];
     for (int r = 0; r < rows; r++) {
-        queries[r] = (first + r) / heads, members[r] = (first + r) % heads;
+        queries[r] = (first + r) / heads;
+        members[r] = (first + r) % heads;
         const float *q = head.q + queries[r] * step->q.token + members[r] * step->q.head;
         scales[r] = make_whole(step, q, work->queries + r * width) * step->scale;
     }

@@ -4,8 +4,7 @@
  * Each link jumps to the next from its own place, which processors predict far better than one switch. Such a function
  * cannot be inlined, so pointwise.c includes this file for each size. */
 static void RUN(const int32_t *links, uint8_t *const *slots, int sum_type, size_t first, size_t end) {
-    static const void *const labels[] = {PLAIN_LINKS(LABEL) LABEL(TL_SCALE, 0) LABEL(TL_GELU, 3) LABEL(TL_SUM, 2) LABEL(
-        TL_STORE, 2) LABEL(TL_QUANTIZE, 2) LABEL(TL_COUNT, 2) LABEL(TL_END, 3)};
+    static const void *const labels[] = {PLAIN_LINKS(LABEL) OTHER_LINKS(LABEL)};
     enum { vectors = VECTORS };
     f32v x[vectors];
     EACH x[i] = all(0);
@@ -23,7 +22,16 @@ TL_GELU_3:
     link += 16;
     NEXT;
 TL_SUM_2:
-    SUMS(TL_INT16) else SUMS(TL_INT8) else SUMS(TL_INT32) else SUMS(TL_FLOAT32) NEXT;
+    if (sum_type == TL_INT16) {
+        SUMS(TL_INT16);
+    } else if (sum_type == TL_INT8) {
+        SUMS(TL_INT8);
+    } else if (sum_type == TL_INT32) {
+        SUMS(TL_INT32);
+    } else if (sum_type == TL_FLOAT32) {
+        SUMS(TL_FLOAT32);
+    }
+    NEXT;
 TL_STORE_2:;
     uint8_t *const to = slots[link[1]] + 4 * p.at;
     EACH store_up_to(to + i * TL_VECTOR, (u8v)x[i], vectors == 1 ? 4 * p.count : TL_VECTOR);
@@ -40,7 +48,8 @@ TL_END_3:
     p.at += vectors * FLOATS;
     if (p.at >= end) return;
     p.count = vectors == 1 && end - p.at < FLOATS ? end - p.at : FLOATS;
-    goto *labels[*(link = links)];
+    link = links;
+    goto *labels[*link];
 }
 
 #undef RUN

@@ -1,4 +1,4 @@
-/* Depthwise convolution of any window, on codes and on floats. Channels lie in the lanes and are read where they are.
+/* Depthwise convolution of any window, on integers or floats. Channels lie in the lanes and are read where they are.
  *
  * A tile is taken in runs of pixels that the padding cuts alike. A run has a pointer for each tap, into the input or
  * into a line of padding, and its pixels follow at a constant step.

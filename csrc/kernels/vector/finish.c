@@ -1,4 +1,4 @@
-/* The one output stage of all vector kernels: a tile's sums become codes, by thresholds, or floats. */
+/* The one output stage of all vector kernels: a tile's sums become quantized values, by thresholds, or floats. */
 #include "lanes.h"
 
 /* Returns -1 for each of TL_VECTOR / 2 sums of 16 or 32 bits that is below its threshold. */
@@ -8,7 +8,7 @@ TL_INLINE i16v misses(const size_t bytes, const uint8_t *sums, const uint8_t *th
                    (i32v)load(sums + TL_VECTOR) < (i32v)load(thresholds + TL_VECTOR));
 }
 
-/* The codes of TL_VECTOR sums. Rows of thresholds lie `stride` apart. */
+/* The quantized values of TL_VECTOR sums. Rows of thresholds lie `stride` apart. */
 TL_INLINE u8v codes_of(const size_t bytes, const int count, const bool falls, const uint8_t *sums,
                        const uint8_t *thresholds, size_t stride) {
     const size_t half = TL_VECTOR / 2 * bytes, second = (size_t)count * stride;

@@ -16,8 +16,7 @@
 
 #define COUNTERS (TL_VECTOR == 64 ? 8 : 4) /* two accumulators each; AVX-512 has twice the registers */
 
-/* For each lane of a lookup, in the units of `mac_cost`. On AVX-512 it is set by where the table kernels overtake it.
- */
+/* For each lane of a lookup, in the units of `mac_cost`. On AVX-512 it follows where the tables overtake it. */
 #ifdef TL_DOT_PRODUCTS
 #define LOOKUP_COST (TL_VECTOR == 64 ? 0.0021f : 0.005f)
 #else

@@ -68,7 +68,7 @@ TL_INLINE f32v operand(place p, int32_t which, const bool is_float, int i) {
     return p.count < FLOATS ? load_few(from, p.count) : (f32v)load(from);
 }
 
-/* Stores the packed codes of four vectors, or of the block's one. */
+/* Stores the packed bytes of four vectors, or of the block's one. */
 TL_INLINE void store_codes(const int vectors, place p, uint8_t *to, u8v packed) {
     store_up_to(to, unpack_order(packed), vectors == 1 ? p.count : TL_VECTOR);
 }
@@ -122,6 +122,11 @@ TL_INLINE void count_reached(const int vectors, place p, const f32v *x, f32v fir
     BINARY(DO, TL_LEAK) BINARY(DO, TL_SUBTRACT_FROM) BINARY(DO, TL_DIVIDE_INTO)                   \
     BINARY(DO, TL_GREATER) BINARY(DO, TL_LOAD)                                                    \
     TERNARY(DO, TL_SELECT) TERNARY(DO, TL_AFFINE) TERNARY(DO, TL_ADD_PRODUCT)
+
+/* Those that chain.h writes out. */
+#define OTHER_LINKS(DO)                                                                           \
+    DO(TL_SCALE, 0) DO(TL_GELU, 3) DO(TL_SUM, 2) DO(TL_STORE, 2) DO(TL_QUANTIZE, 2)               \
+    DO(TL_COUNT, 2) DO(TL_END, 3)
 /* clang-format on */
 
 #define NEXT goto *labels[*(link += 4)]
@@ -130,10 +135,8 @@ TL_INLINE void count_reached(const int vectors, place p, const f32v *x, f32v fir
     name##_##floats : EACH x[i] =                                                                                    \
                           apply(name, x[i], operand(p, link[1], floats & 1, i), operand(p, link[2], floats & 2, i)); \
     NEXT;
-#define SUMS(type)                                                                                                 \
-    if (sum_type == type) {                                                                                        \
-        EACH x[i] = tl_sums_as_floats(p.slots[link[1]] + (p.at + (size_t)i * FLOATS) * tl_type_bytes(type), type); \
-    }
+#define SUMS(type) \
+    EACH x[i] = tl_sums_as_floats(p.slots[link[1]] + (p.at + (size_t)i * FLOATS) * tl_type_bytes(type), type)
 
 #define RUN run_whole_blocks
 #define VECTORS BLOCK
@@ -168,7 +171,10 @@ tl_status TL_NAME(tl_pointwise)(const void *body, const tl_pass *pass, int first
                 repeats[i] = is_repeat ? now : (tl_rows){0};
                 if (!tl_load(source, pass, first, count, (float *)slots[i])) return TL_NOT_FINITE;
             } else if (source->axes_count == 2 && source->axes[0].stride == 0) { /* such as a number for each channel */
-                if (period != source->axes[1].side) phase = first % (period = source->axes[1].side);
+                if (period != source->axes[1].side) {
+                    period = source->axes[1].side;
+                    phase = first % period;
+                }
                 slots[i] = tl_address(pass, &source->buffer) + 4 * ((ptrdiff_t)source->start + phase);
             } else {
                 slots[i] = tl_address(pass, &source->buffer) + 4 * tl_locate(source, first, 1).at;

@@ -1,5 +1,5 @@
-/* Max-pooling, a vector of channels at a time. Complementing a byte reverses the order, so one maximum serves codes'
- * channels of both kinds. */
+/* Max-pooling, a vector of channels at a time. Complementing a byte reverses the order, so one maximum also serves
+ * channels that keep their smallest value. */
 #include <math.h>
 
 #include "windows.h"

@@ -25,7 +25,10 @@ TL_INLINE void end_block(const tl_table_step *step, size_t place, int32_t inputs
     for (int v = 0; v < VECTORS; v++, place += FLOATS) {
         u32v sum = (u32v){0} - (uint32_t)(step->zero * inputs);
         TL_UNROLL
-        for (int set = 0; set < SETS; set++) sum += sums[set * VECTORS + v], sums[set * VECTORS + v] = (u32v){0};
+        for (int set = 0; set < SETS; set++) {
+            sum += sums[set * VECTORS + v];
+            sums[set * VECTORS + v] = (u32v){0};
+        }
         totals[v] += __builtin_convertvector((i32v)sum, f32v) *
                      tl_sums_as_floats((const uint8_t *)(step->scales + place), TL_INT16);
         if (step->offsets)
@@ -46,7 +49,9 @@ TL_COPIED void multiply_bits(const int bits, const tl_table_step *step, int stri
         TL_UNROLL
         for (int pair = 0; pair < TL_ROUND_PAIRS; pair++) {
             add_pair(bits, pair, lines, token.integers, sums + pair % SETS * VECTORS);
-            if (pair % 8 < 7 || (left -= 16)) continue; /* a block is a multiple of 16 inputs */
+            if (pair % 8 < 7) continue; /* a block is a multiple of 16 inputs */
+            left -= 16;
+            if (left) continue;
             end_block(step, place, *token.totals++, sums, totals);
             place += TL_STRIP_ROWS;
             left = block;

@@ -5,9 +5,11 @@
  *
  * A pass builds as many tables as the first cache holds, and takes all channels and taps through them. Passes add up in
  * planes of 8 or 16 bits. If those could overflow, they go into wider ones after each stretch of passes. The planes
- * are then transposed. tables_sums.h has that arithmetic, and tables_plan.h tells which pixels a lane has.
+ * are then transposed. tables_sums.h and tables_rows.h have that arithmetic, and tables_plan.h tells which pixels a
+ * lane has.
  *
  * A block is its channels' starting sums, and then for each pass and each tap, each channel's choices. */
+#include "tables_rows.h"
 #include "tables_stage.h"
 
 static bool fits_halves(const tl_layer *layer) {
@@ -26,7 +28,8 @@ static double cost(const tl_layer *layer) {
 
 static void shape(tl_layer *layer) {
     double least;
-    const tl_sharing plan = layer->sharing = best_plan(layer, &least);
+    const tl_sharing plan = best_plan(layer, &least);
+    layer->sharing = plan;
     layer->sums = sums_of(layer);
     layer->tile_rows = layer->row_unit = layer->least_rows = layer->kernel->mr;
     layer->tile_channels = channels_at_once(layer);
@@ -127,8 +130,8 @@ TL_INLINE void sum_spot(const int share, const job *work, const u16v *inputs, co
         build_tables(inputs, spans, used, tables, (u16v *)work->tables);
         for (const use *u = uses; u < uses + count; u++) {
             const int turn = u->tap * s->passes + pass, place = is_wide ? turn % work->stretch : turn;
-            const bool is_last = turn + 1 == taps * s->passes,
-                       widens = is_wide && (is_last || place + 1 == work->stretch);
+            const bool is_last = turn + 1 == taps * s->passes;
+            const bool widens = is_wide && (is_last || place + 1 == work->stretch);
             const int before = 4 + pass * TABLES * taps + u->tap * tables;
             const uint8_t *block = work->blocks;
             for (int c = 0; c < work->channels; c += NR, block += block_bytes) {

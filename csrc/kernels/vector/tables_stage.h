@@ -67,8 +67,10 @@ TL_INLINE void transpose_patches(const int share, const tl_layer *layer, const t
     }
     const bool by_taps = !layer->banded && !in_line;
     tl_view view = {0};
-    for (int row = 0; by_taps && row < rows; row++)
-        views[place_of(row)] = view = row <= last ? tl_next_view(&walk) : view;
+    for (int row = 0; by_taps && row < rows; row++) {
+        if (row <= last) view = tl_next_view(&walk);
+        views[place_of(row)] = view;
+    }
     for (int run = 0; run < runs; run++, panel += length) {
         const int ky = run / layer->window.width, kx = run % layer->window.width;
         for (int i = 0; by_taps && i < rows; i++) pixels[i] = tl_tap(&walk, views[i], ky, kx, input, layer->zeros);

@@ -1,7 +1,7 @@
 /* Ternary weights on ternary inputs, by lookup, two weights to an index. Binary on either side fits too.
  *
- * An input byte is 0, 1 or 2, and counts as x = byte - 1 whatever its levels. An entry is w0 * x0 + w1 * x1 + 2. A code
- * is x + 1 + low, so the true sum is the entries' sum, less 2 a lookup, plus (1 + low) * sum(w). */
+ * An input byte is 0, 1 or 2, and counts as x = byte - 1 whatever its levels. An entry is w0 * x0 + w1 * x1 + 2. An
+ * input is x + 1 + low, so the true sum is the entries' sum, less 2 a lookup, plus (1 + low) * sum(w). */
 #include "lookup.h"
 
 #define PER_LOOKUP 2

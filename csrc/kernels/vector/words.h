@@ -71,8 +71,7 @@ typedef struct {
     const uint8_t *starts, *weights;
 } chunk;
 
-/* `narrow` sums have 16 bits, and are written once. The others are first set to the starting sums, and then added to.
- */
+/* `narrow` sums have 16 bits, and are written once. The others are set to the starting sums, and then added to. */
 TL_INLINE size_t sum_pitch(const bool narrow) { return NR * (narrow ? 2 : 4); }
 
 TL_INLINE u32v sum_before(const bool narrow, chunk part, const uint8_t *sums, int row, int vector) {
