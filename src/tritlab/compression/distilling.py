@@ -15,7 +15,7 @@ from tritlab.compression.steep import Brakes
 from tritlab.compression.subject import Subject
 from tritlab.compression.variation import varied
 from tritlab.errors import Error
-from tritlab.quant.groups import latent_scales, parameter_groups
+from tritlab.quant.groups import latent_weights, parameter_groups
 from tritlab.quant.layers import QuantLayer, changing_filters
 from tritlab.quant.products import Product
 from tritlab.quant.scaling import with_bias
@@ -67,7 +67,7 @@ class Distiller:
         steadiness = min(subject.batch_size / _STEADY_BATCH, 1)
         is_short = steps * subject.batch_size < _ENOUGH_INPUTS
         if steadiness < 0.5 and is_short and not any(map(_is_coarse, self._layers.values())):
-            for weight in latent_scales(student):
+            for weight in latent_weights(student):
                 weight.requires_grad_(False)
         self._brakes = Brakes(subject, student)
         latent_lr = _LATENT_LR * steadiness**1.5

@@ -31,16 +31,25 @@ def least_saving(header: bytes) -> int:
     return max(len(header) - 2 * len(zlib.compress(header, 9)) - _OUTER_HEADER, 0)
 
 
+def decompressed(data: bytes, limit: int, part: str) -> bytes:
+    """Return what zlib made into a `part` of a program, which may have up to `limit` bytes."""
+    unpacker = zlib.decompressobj()
+    try:
+        plain = unpacker.decompress(data, limit)
+    except zlib.error as error:
+        raise InvalidGraphError(f"its {part} is malformed") from error
+    check(unpacker.eof, f"its {part} is cut short, or past the limit")
+    return plain
+
+
 def inflate(contents: store.Contents, source: str) -> store.Contents:
     """Return what `deflate` was given. Any other contents stay as they are."""
     if _KEY not in contents.body:
         return contents
-    unpacker = zlib.decompressobj()
+    data = decompressed(contents.tensors[_KEY].tobytes(), 2 * LARGEST, "deflated part")
     try:
-        data = unpacker.decompress(contents.tensors[_KEY].tobytes(), 2 * LARGEST)
-        check(unpacker.eof, "its deflated part is cut short, or past the limit")
         tensors = safetensors.numpy.load(data)
-    except (zlib.error, safetensors.SafetensorError) as error:
+    except safetensors.SafetensorError as error:
         raise InvalidGraphError("its deflated part is malformed") from error
     body = dict(json.loads(tensors.pop(_BODY).tobytes()))
     store.check_depth(source, body)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tritlab.ir.deflated import decompressed
 from tritlab.ir.types import InvalidGraphError, check
 
 RESAMPLINGS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # in the order of Pillow's numbers
@@ -100,13 +101,10 @@ class Preprocessing:
 
     def tokenizer_json(self) -> str:
         """Return the tokenizer's definition."""
-        unpacker = zlib.decompressobj()
         try:
-            text = unpacker.decompress(self.tokenizer or b"", _MAX_TOKENIZER_BYTES).decode()
-        except (zlib.error, UnicodeError) as error:
+            return decompressed(self.tokenizer or b"", _MAX_TOKENIZER_BYTES, "tokenizer").decode()
+        except UnicodeError as error:
             raise InvalidGraphError("its tokenizer is malformed") from error
-        check(unpacker.eof, "its tokenizer is cut short, or too large")
-        return text
 
     def as_record(self) -> dict[str, Any]:
         """Return all but the tokenizer, for an export's JSON."""

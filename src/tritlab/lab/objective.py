@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from tritlab.lab.settings import Recipe
 from tritlab.lab.tasks import Task
-from tritlab.quant.layers import QuantLayer
+from tritlab.quant.groups import latent_weights
 
 _MANY_LEVELS_TOP = 7  # of int4
 
@@ -62,10 +62,9 @@ def _latent_units(model: nn.Module, from_scratch: bool) -> dict[Tensor, float]:
     range, which is about what a ternary weight's scale is.
     """
     units = {}
-    for layer in model.modules():
-        if isinstance(layer, QuantLayer) and layer.weight_quantizer and (weight := layer.latent_weight()) is not None:
-            scale, top = layer.weight_quantizer.step.mean().item(), layer.weight_quantizer.grid.high
-            units[weight] = scale * (top / 2) if from_scratch and top >= _MANY_LEVELS_TOP else scale
+    for weight, quantizer in latent_weights(model).items():
+        scale, top = quantizer.step.mean().item(), quantizer.grid.high
+        units[weight] = scale * (top / 2) if from_scratch and top >= _MANY_LEVELS_TOP else scale
     return units
 
 

@@ -6,14 +6,15 @@ from torch import Tensor, nn
 
 from tritlab.errors import InputError
 from tritlab.quant.layers import QuantLayer
+from tritlab.quant.quantizer import Quantizer
 
 _LEAST_SIZE = 0.05  # of a vector's entries, so that one that starts at zero can move
 
 
-def latent_scales(model: nn.Module) -> dict[Tensor, float]:
-    """Return the latent weights that are parameters, each with the mean of its scales."""
+def latent_weights(model: nn.Module) -> dict[Tensor, Quantizer]:
+    """Return the latent weights that are parameters, each with its quantizer."""
     return {
-        weight: quantizer.step.mean().item()
+        weight: quantizer
         for layer in model.modules()
         if isinstance(layer, QuantLayer) and (quantizer := layer.weight_quantizer)
         if (weight := layer.latent_weight()) is not None
@@ -35,11 +36,11 @@ def parameter_groups(model: nn.Module, *, lr: float = 1e-3, latent_lr: float = 1
         raise InputError("this model has no quantized layer. Pass the model that tritlab.compress returned.")
     if not (lr >= 0 and latent_lr >= 0):
         raise InputError(f"lr and latent_lr must be 0 or more, not {lr!r} and {latent_lr!r}.")
-    scales = latent_scales(model)
+    quantizers = latent_weights(model)
 
     def rate(parameter: Tensor) -> float:
-        if parameter in scales:
-            return latent_lr * scales[parameter]
+        if parameter in quantizers:
+            return latent_lr * quantizers[parameter].step.mean().item()
         size = parameter.detach().float().square().mean().sqrt().item()
         if parameter.dim() > 1 and size:
             return lr * size
