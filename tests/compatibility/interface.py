@@ -72,7 +72,9 @@ def returned():
 
 
 def parameters(function):
-    return [each for each in inspect.signature(function).parameters.values() if each.name not in ("self", "cls")]
+    found = list(inspect.signature(function).parameters.values())
+    is_method = inspect.isfunction(function) and "." in function.__qualname__
+    return found[1:] if is_method and found and found[0].name in ("self", "cls") else found
 
 
 def _signature(name, function):

@@ -1,17 +1,19 @@
-"""What the commands of the first release left behind: finished and broken runs, a comparison, answers, plots, exports.
+"""What a release's commands left behind: finished and broken runs, a comparison, answers, plots and exports.
 
-`python outputs.py`, run with that release installed, wrote the folder. It is never written again.
+`python -m compatibility.outputs outputs-N` writes such a folder. One that is committed is never written again.
 """
 
 import contextlib
 import json
 import os
 import shutil
+import sys
 import tarfile
 import tempfile
 from pathlib import Path
 
-FOLDER = Path(__file__).with_name("outputs-1")
+HERE = Path(__file__).parent
+FOLDERS = sorted(HERE.glob("outputs-*"))
 INPUTS = "bags.csv", "laps.csv", "blend.bags", "default.laps", "table.trit"
 
 TABLE = "table --data bags.csv --ignore bag --set epochs=8 --set network.width=8 --set data.validation=0.25"
@@ -28,9 +30,9 @@ COMMANDS = {
 }
 
 
-def unpack(folder):
-    """Put the outputs in a folder, beside the inputs that they came from."""
-    with tarfile.open(FOLDER / "outputs.tar.xz") as archive:
+def unpack(folder, release=FOLDERS[0]):
+    """Put a release's outputs in a folder, beside the inputs that they came from."""
+    with tarfile.open(release / "outputs.tar.xz") as archive:
         for member in archive:
             (path := folder / member.name).parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(archive.extractfile(member).read())
@@ -39,10 +41,10 @@ def unpack(folder):
 
 def copy_inputs(folder):
     for name in INPUTS:
-        shutil.copy(FOLDER.with_name("release-1") / name, folder)
+        shutil.copy(HERE / "release-1" / name, folder)
 
 
-def write():
+def write(release):
     import safetensors.numpy
 
     from tritlab.cli import main
@@ -65,8 +67,8 @@ def write():
     train_epoch, Trainer.train_epoch = Trainer.train_epoch, stopping
     command(f"train {TABLE} --out broken")
 
-    FOLDER.mkdir()
-    with tarfile.open(FOLDER / "outputs.tar.xz", "w:xz") as archive:
+    release.mkdir()
+    with tarfile.open(release / "outputs.tar.xz", "w:xz") as archive:
         for path in sorted(path for path in Path().rglob("*") if path.is_file() and path.name not in INPUTS):
             member = tarfile.TarInfo(path.as_posix())
             member.size = path.stat().st_size
@@ -77,10 +79,10 @@ def write():
         "weights": {name: float(tensor.sum()) for name, tensor in sorted(weights.items())},
         "rows": json.loads(Path("comparison/compare.json").read_text())["rows"],
     }
-    (FOLDER / "expected.json").write_text(json.dumps(expected) + "\n")
+    (release / "expected.json").write_text(json.dumps(expected) + "\n")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
-        write()
+        write(HERE / sys.argv[1])

@@ -1,4 +1,4 @@
-"""What the first release's commands left goes on working: runs, comparisons, weights and exports."""
+"""What each release's commands left goes on working: runs, comparisons, weights and exports."""
 
 import json
 import shutil
@@ -10,20 +10,21 @@ import safetensors
 import safetensors.numpy
 
 import tritlab
-from compatibility.outputs import FOLDER, TABLE, unpack
+from compatibility.outputs import FOLDERS, TABLE, unpack
 from compatibility.test_files import assert_holds
 from support.runs import assert_refused
 from tritlab import store
 from tritlab.lab.trainer import Trainer
 
-EXPECTED = json.loads((FOLDER / "expected.json").read_text())
 COMPARE, RESUME = ("compare", *TABLE.split(), "--out", "comparison"), ("train", *TABLE.split(), "--resume", "--out")
 
 
-@pytest.fixture(autouse=True)
-def _unpacked(tmp_path, monkeypatch):
+@pytest.fixture(autouse=True, params=FOLDERS, ids=lambda folder: folder.name)
+def stored(request, tmp_path, monkeypatch):
+    """Unpack a release's outputs, and return the values that were stored with them."""
     monkeypatch.chdir(tmp_path)
-    unpack(tmp_path)
+    unpack(tmp_path, request.param)
+    return json.loads((request.param / "expected.json").read_text())
 
 
 def said(outcome):
@@ -35,11 +36,11 @@ def run_of(method):
     return next(Path("comparison").glob(f"{method}*/seed-0"))
 
 
-def test_a_comparison_repeats_no_run_and_gives_its_rows_again(cli, monkeypatch):
+def test_a_comparison_repeats_no_run_and_gives_its_rows_again(cli, monkeypatch, stored):
     monkeypatch.delattr(Trainer, "train_epoch")
     Path("bags.csv").rename("moved.csv")
     rows = said(cli(*COMPARE, "--data", "moved.csv", "--json"))["rows"]
-    for found, expected in zip(rows, EXPECTED["rows"], strict=True):
+    for found, expected in zip(rows, stored["rows"], strict=True):
         varying = {"latency_seconds", "bytes" if expected["program"] is None else ""}
         assert_holds(found, {key: value for key, value in expected.items() if key not in varying})
     assert json.loads(Path("comparison/compare.json").read_text())["version"] == 1
@@ -72,12 +73,12 @@ def test_a_broken_run_goes_on_with_moved_data(cli):
     ],
     ids=["fewer rows", "a renamed class", "other values"],
 )
-def test_other_data_is_told_without_an_identity(cli, command, change):
+def test_other_data_is_told(cli, command, change):
     change(pd.read_csv("bags.csv")).to_csv("bags.csv", index=False)
     assert_refused(cli(*command), "was trained on other data")
 
 
-def test_weights_load_with_a_version_and_without_and_a_newer_one_is_refused(cli):
+def test_weights_load_with_a_version_and_without_and_a_newer_one_is_refused(cli, stored):
     path = shutil.copy(run_of("float") / "weights.safetensors", "old.safetensors")
     (run_of("float") / "weights.safetensors").unlink()
     said(cli(*RESUME, run_of("float"), "--set", "quantize.method=float", "--json"))
@@ -86,7 +87,7 @@ def test_weights_load_with_a_version_and_without_and_a_newer_one_is_refused(cli)
         assert file.metadata() == {"format": "pt", "tritlab": '{"kind": "state_dict", "version": 1}'}
     for weights in path, new:
         sums = {name: float(tensor.sum()) for name, tensor in safetensors.numpy.load_file(weights).items()}
-        assert sums == pytest.approx(EXPECTED["weights"])
+        assert sums == pytest.approx(stored["weights"])
         said(cli("train", *TABLE.split(), "--set", "epochs=1", "--set", f"network.weights={weights}", "--json"))
     Path(path).write_bytes(new.read_bytes().replace(rb"version\": 1", rb"version\": 2"))
     assert_refused(cli("train", *TABLE.split(), "--set", f"network.weights={path}"), "newer than this tritlab")
