@@ -4,7 +4,9 @@ BIN := .venv/bin
 HUB := .venv-hub/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # A process for each core, each on one thread: the tests' networks are too small to gain from more.
-PARALLEL := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
+WORKERS ?= auto
+SPREAD := --numprocesses $(WORKERS) --maxprocesses 8 --dist worksteal
+PARALLEL := OMP_NUM_THREADS=1 $(BIN)/pytest $(SPREAD)
 FUZZ_SECONDS ?= 60
 CORE_FILES := $(shell find csrc -name '*.[ch]' -not -path 'csrc/device/*' -not -path 'csrc/web/*' -not -path 'csrc/kernels/wasm/*')
 C_FILES := $(shell find csrc tests examples benchmarks -name '*.[ch]' -o -name '*.cpp')
@@ -30,7 +32,7 @@ docs: setup
 
 # The C core and the C export under sanitisers and emulators. .ci/run lists the Debian packages that this needs.
 test-native: setup
-	$(BIN)/pytest -m native --numprocesses 2 --dist loadfile
+	$(PARALLEL) --dist loadfile -m native tests/native tests/fuzz tests/analysis/test_linker.py
 
 # The web export in Node and in headless Chromium.
 test-web: setup
@@ -46,7 +48,7 @@ test-install: setup
 
 # Networks of torchvision and timm, and pretrained ones that it downloads from the Hugging Face hub.
 test-hub: .venv-hub/built
-	OMP_NUM_THREADS=1 $(HUB)/pytest --numprocesses 2 -m hub tests/lower/test_model_zoo.py tests/lower/test_pretrained.py \
+	OMP_NUM_THREADS=1 $(HUB)/pytest $(SPREAD) --maxprocesses 2 -m hub tests/lower/test_model_zoo.py tests/lower/test_pretrained.py \
 		tests/compression/test_hub.py tests/test_benchmarks.py
 
 # Training on a CUDA device. Without one it skips, and says why.
@@ -98,7 +100,7 @@ $(BIN)/python:
 
 .venv/tools: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing torch and the build tools"
-	@$(PIP) torch scikit-build-core cmake
+	@$(PIP) torch scikit-build-core cmake ninja
 	@touch $@
 
 # An editable install, whose C is built again when it changes.
@@ -124,7 +126,7 @@ EDITABLE := PATH="$(CURDIR)/$(BIN):$$PATH" $(PIP) --no-build-isolation --config-
 	@echo "Installing torchvision and timm"
 	@$(PYTHON) -m venv .venv-hub
 	@$(HUB)/python -m pip install --quiet --constraint constraints-hub.txt torch torchvision timm transformers \
-		onnx onnxruntime pytest pytest-xdist scikit-build-core cmake
+		onnx onnxruntime pytest pytest-xdist scikit-build-core cmake ninja
 	@touch $@
 
 .venv-hub/built: .venv-hub/tools CMakeLists.txt csrc/CMakeLists.txt $(CORE_FILES)

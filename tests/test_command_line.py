@@ -37,11 +37,14 @@ def test_a_log_gets_progress_as_plain_lines(capsys, monkeypatch):
     assert capsys.readouterr() == ("", " 25% epoch 1/4\n")
 
 
-def test_the_version_is_the_projects_and_the_runtimes(cli):
+def test_both_packages_have_this_version_and_the_runtime_needs_less(cli):
     root = Path(__file__).parents[1]
-    for project in root, root / "runtime":
-        version = tomllib.loads((project / "pyproject.toml").read_text())["project"]["version"]
-        assert cli("--version").out == f"tritlab {version}\n"
+    whole, runtime = (
+        tomllib.loads((root / name / "pyproject.toml").read_text())["project"] for name in (".", "runtime")
+    )
+    assert cli("--version").out == f"tritlab {whole['version']}\n"
+    assert runtime["version"] == whole["version"]
+    assert set(runtime["dependencies"]) < set(whole["dependencies"])
 
 
 def test_help_lists_every_command_whole_under_a_heading(cli):

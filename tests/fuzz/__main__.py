@@ -15,6 +15,8 @@ from pathlib import Path
 
 import atheris
 
+import tritlab
+
 ROOT = Path(__file__).parents[2]
 BUILD = ROOT / "build" / "fuzz"
 
@@ -24,6 +26,7 @@ def restart_with_sanitisers():
     cmake = Path(sysconfig.get_path("scripts"), "cmake")
     options = "-DCMAKE_C_COMPILER=clang", "-DTRITLAB_SANITIZE=address,undefined,fuzzer-no-link", "-DSKBUILD=2"
     options += "-DCMAKE_C_FLAGS_RELEASE=-O0", f"-DPython_EXECUTABLE={sys.executable}"
+    options += ("-DTRITLAB_BACKENDS=" + ";".join(tritlab.backends()),)  # no others can run here
     subprocess.run([cmake, "-S", ROOT, "-B", BUILD, *options], check=True, stdout=subprocess.DEVNULL)
     subprocess.run([cmake, "--build", BUILD, "--parallel", str(os.cpu_count())], check=True, stdout=subprocess.DEVNULL)
     changed = {

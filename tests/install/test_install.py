@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-import tomllib
+import tempfile
 import venv
 from pathlib import Path
 
@@ -25,6 +25,15 @@ def call(*command, **options):
     return subprocess.run(
         [str(word) for word in command], check=True, stdout=subprocess.PIPE, text=True, **options
     ).stdout
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _cacheable():
+    """Where ccache is in use, it knows a file by its path from the build folder. Make that the same in every build."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CCACHE_BASEDIR", tempfile.gettempdir())
+        patch.setenv("SKBUILD_BUILD_DIR", "build/wheel")
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -93,7 +102,8 @@ def test_running_and_exporting_c_need_numpy_and_safetensors_alone(sources, tmp_p
         call("diff", "-r", f"checkout-{host}", f"wheel-{host}", cwd=tmp_path)
 
 
-def test_the_runtime_stands_alone_and_beside_tritlab(sources, tmp_path):
+def test_the_runtime_stands_alone_and_beside_tritlab(sources, tmp_path, monkeypatch):
+    monkeypatch.setenv("SKBUILD_BUILD_DIR", "../build/runtime")
     venv.create(tmp_path / "env")
     python = tmp_path / "env" / "bin" / "python"
     pip = sys.executable, "-m", "pip", "--python", python
@@ -120,11 +130,3 @@ def test_the_runtime_stands_alone_and_beside_tritlab(sources, tmp_path):
     assert_same_bits(np.load(tmp_path / "y.npy"), np.stack([Program(graph).run(x)] * 2))
     call(*pip, "uninstall", "--quiet", "--yes", "tritlab-runtime")
     assert "programs agree" in call(*check, cwd=tmp_path)
-
-
-def test_both_packages_have_one_version():
-    first, second = (
-        tomllib.loads((ROOT / name / "pyproject.toml").read_text())["project"] for name in (".", "runtime")
-    )
-    assert first["version"] == second["version"]
-    assert set(second["dependencies"]) < set(first["dependencies"])

@@ -114,10 +114,12 @@ def on_bytes(cases):
 
 
 def build(name, *options):
-    """Build with warnings as errors, and return the program."""
+    """Build with warnings as errors, and return the program. pip builds with Ninja too, so both can share a ccache."""
     folder = ROOT / "build" / name
     cmake = Path(sysconfig.get_path("scripts"), "cmake")
-    subprocess.run([cmake, "-S", ROOT, "-B", folder, "-DTRITLAB_TESTS=ON", "-DTRITLAB_WERROR=ON", *options], check=True)
+    ninja = f"-DCMAKE_MAKE_PROGRAM={cmake.with_name('ninja')}"
+    options = "-GNinja", ninja, "-DTRITLAB_TESTS=ON", "-DTRITLAB_WERROR=ON", *options
+    subprocess.run([cmake, "-S", ROOT, "-B", folder, *options], check=True)
     subprocess.run([cmake, "--build", folder, "--parallel", str(os.cpu_count())], check=True)
     return folder / "replay"
 
@@ -163,9 +165,9 @@ def test_clang_builds_the_same_program(replay, cases):
 @on_x86
 def test_avx512_and_vnni_through_simde(replay, cases):
     emulated = only(["avxvnni", "avx512", "avx512vnni", "avx512vpopcnt"])
-    program = build(
-        "simde", "-DTRITLAB_SIMDE=ON", "-DTRITLAB_SANITIZE=address", "-DCMAKE_C_FLAGS_RELEASE=-O1", emulated
-    )
+    sanitised = "-DTRITLAB_SANITIZE=address", "-DCMAKE_C_FLAGS_RELEASE=-O1"
+    # GCC takes several times as long as Clang over SIMDe's loops.
+    program = build("simde", "-DCMAKE_C_COMPILER=clang", "-DTRITLAB_SIMDE=ON", *sanitised, emulated)
     replay(program, cases, "avx512", "avx512vpopcnt")
     replay(program, few(cases), "avx512vnni")  # each of its kernels is also one of those two's
     replay(program, on_bytes(cases)[::-3], "avx512zen")  # which adds one
@@ -175,7 +177,7 @@ def test_avx512_and_vnni_through_simde(replay, cases):
 
 @pytest.fixture(scope="module")
 def plain():
-    return build("plain")
+    return build("plain", "-DCMAKE_C_COMPILER=gcc")
 
 
 @on_x86
