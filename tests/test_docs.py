@@ -106,6 +106,6 @@ def test_the_examples_run(page, stocked, cli, tmp_path, monkeypatch):
                 )
                 assert outcome.status in ((0, 1) if "--max-" in line else (0,)), f"{line}\n{outcome.err}"
             elif not line.startswith(NOT_RUN):
-                # The vector kernels take minutes to build, and `make test-native` builds this example with them.
-                line = line.replace("cmake -S examples/host", "cmake -DTRITLAB_BACKENDS=scalar -S examples/host")
+                # The vector kernels take minutes to build, and `make test-native` builds an export with them.
+                line = line.replace("-B build/host", "-B build/host -DTRITLAB_BACKENDS=scalar")
                 subprocess.run(["bash", "-ec", line], check=True, stdin=subprocess.DEVNULL, timeout=600)

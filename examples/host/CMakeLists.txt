@@ -1,4 +1,7 @@
-# A C++ program on a model from `tritlab export --to c --host --name model`. docs/guides/c.md tells how to build it.
+# A C++ program that classifies raw floats with a model from `tritlab export --to c --host --name model`:
+#
+#   cmake -S examples/host -B build/classify -DMODEL="$PWD/model" && cmake --build build/classify --parallel 4
+#   build/classify/classify < inputs.f32
 cmake_minimum_required(VERSION 3.18...4.1)
 set(CMAKE_BUILD_TYPE Release CACHE STRING "")
 project(classify LANGUAGES C CXX)

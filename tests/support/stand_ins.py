@@ -40,7 +40,6 @@ def write_all(folder):
         )
     np.save(folder / "batch.npy", random.random((3, 1, 8, 8)))
     np.save(folder / "grid.npy", np.exp(-np.add.outer(*[np.linspace(-3, 3, 16) ** 2] * 2)))
-    random.random(128, np.float32).tofile(folder / "inputs.f32")
     (folder / "runs" / "digits").mkdir(parents=True)
     for name in "model.trit", "runs/digits/model.trit":
         shutil.copy(RELEASED / "digits.trit", folder / name)
