@@ -164,6 +164,17 @@ def test_a_recipe_fine_tunes_a_saved_model_and_compresses_it(cli, images, tmp_pa
     assert (tmp_path / "run/model.trit").read_bytes() == program
 
 
+@pytest.mark.parametrize(
+    ("settings", "width"),
+    [([], None), (["network.width=8"], 8), (['network={name = "timm/resnet18.a1_in1k", width = 4}'], 4)],
+)
+def test_a_pretrained_network_keeps_only_the_width_that_the_user_gave(settings, width):
+    # Any width brings a warning that it is not used.
+    assert recipe.load("digits").network.width
+    network = recipe.load("digits", ["network.name=timm/resnet18.a1_in1k", *settings]).network
+    assert (network.name, network.width) == ("timm/resnet18.a1_in1k", width)
+
+
 def test_a_hub_name_brings_the_settings_of_fine_tuning():
     def load(*settings):
         return recipe.load("digits", ["network.name=timm/resnet18.a1_in1k", "pretrain=0.5", *settings])

@@ -15,6 +15,7 @@ from tritlab.data.references import anchored, is_pretrained, is_reference
 from tritlab.data.sets import NAMES
 from tritlab.data.toml_files import read_toml
 from tritlab.errors import InputError, unknown
+from tritlab.lab.settings import Network
 from tritlab.lab.settings import Recipe as Recipe
 
 VERSION = 1
@@ -58,11 +59,13 @@ def load(source: str, settings: Iterable[str] = (), data: Path | None = None) ->
         _anchor(table, Path(source).parent)
     else:
         raise unknown("recipe", source, built_in())
+    given = set()
     for setting in settings:
         key, equals, text = setting.partition("=")
         if not equals:
             raise InputError(f"--set takes KEY=VALUE, such as epochs=5, not {setting!r}.")
         _set(table, key.strip(), _parse(text.strip()))
+        given.add(key.strip())
     if data is not None:
         _set(table, "data.path", str(data))
     _anchor(table, Path.cwd())
@@ -73,7 +76,7 @@ def load(source: str, settings: Iterable[str] = (), data: Path | None = None) ->
     except ValidationError as error:
         raise _explain(error) from error
     if is_pretrained(recipe.network.name):
-        recipe = _for_fine_tuning(recipe)
+        recipe = _for_fine_tuning(_without_own_shape(recipe, given) if source in built_in() else recipe)
     if recipe.compresses and (keys := recipe.quantize.overruling):
         raise InputError(f"with quantize.bits, each layer's precision is measured. Leave out quantize.{keys[0]}.")
     if recipe.compresses and not (recipe.float_epochs or recipe.network.weights):
@@ -96,6 +99,15 @@ def _check_task(recipe: Recipe) -> None:
             raise InputError(f"{key} does not apply to the task {recipe.task}. Leave it out.")
     if recipe.task == "regress" and recipe.folds == "leave-one-out":
         raise InputError("R² needs several inputs in each fold. Set folds to a number.")
+
+
+def _without_own_shape(recipe: Recipe, given: set[str]) -> Recipe:
+    """Drop what a built-in recipe says of its own network, which a pretrained one replaces."""
+    if "network" in given:
+        return recipe
+    chosen = {key.split(".")[1] for key in given if key.startswith("network.")}
+    network = Network(**recipe.network.model_dump(include=chosen))
+    return recipe.model_copy(update={"network": network})
 
 
 def _for_fine_tuning(recipe: Recipe) -> Recipe:
