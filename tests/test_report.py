@@ -31,4 +31,5 @@ def test_a_picture_takes_what_its_font_lacks_from_another_or_says_so():
         with pytest.warns(UserWarning, match=r"no installed font has '[^'𝒜]+'\. Install one"):
             render(figure, "png")
     fallback = figure.axes[0].get_xticklabels()[0].get_fontfamily()[-1]
-    assert font_manager.get_font(font_manager.findfont(font_manager.FontProperties([fallback]))).get_char_index(0x1D49C)
+    path = font_manager.findfont(font_manager.FontProperties(family=[fallback]))
+    assert font_manager.get_font(path).get_char_index(0x1D49C)
