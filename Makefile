@@ -32,7 +32,7 @@ docs: setup
 
 # The C core and the C export under sanitisers and emulators. .ci/run lists the Debian packages that this needs.
 test-native: setup
-	$(PARALLEL) --dist loadfile -m native tests/native tests/fuzz tests/analysis/test_linker.py
+	$(PARALLEL) --dist loadfile -m native
 
 # The web export in Node and in headless Chromium.
 test-web: setup
