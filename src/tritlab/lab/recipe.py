@@ -59,13 +59,13 @@ def load(source: str, settings: Iterable[str] = (), data: Path | None = None) ->
         _anchor(table, Path(source).parent)
     else:
         raise unknown("recipe", source, built_in())
-    given = set()
+    given: dict[str, Any] = {}
     for setting in settings:
         key, equals, text = setting.partition("=")
         if not equals:
             raise InputError(f"--set takes KEY=VALUE, such as epochs=5, not {setting!r}.")
-        _set(table, key.strip(), _parse(text.strip()))
-        given.add(key.strip())
+        for each in table, given:
+            _set(each, key.strip(), _parse(text.strip()))
     if data is not None:
         _set(table, "data.path", str(data))
     _anchor(table, Path.cwd())
@@ -101,12 +101,9 @@ def _check_task(recipe: Recipe) -> None:
         raise InputError("R² needs several inputs in each fold. Set folds to a number.")
 
 
-def _without_own_shape(recipe: Recipe, given: set[str]) -> Recipe:
+def _without_own_shape(recipe: Recipe, given: dict[str, Any]) -> Recipe:
     """Drop what a built-in recipe says of its own network, which a pretrained one replaces."""
-    if "network" in given:
-        return recipe
-    chosen = {key.split(".")[1] for key in given if key.startswith("network.")}
-    network = Network(**recipe.network.model_dump(include=chosen))
+    network = Network(**recipe.network.model_dump(include=set(given["network"])))
     return recipe.model_copy(update={"network": network})
 
 
