@@ -5,11 +5,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from PIL import Image
 from sklearn import decomposition, linear_model, neighbors
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import tritlab
 from tritlab import analyze
+from tritlab.analysis.experience import Experience
+from tritlab.analysis.kinds import subject_of
 from tritlab.analysis.study import exponent
 from tritlab.bags import FingerprintClassifier
 from tritlab.bags.example import LEVEL, synthetic_films
@@ -85,6 +89,20 @@ def test_a_program_is_scored_on_a_named_sets_test_part(program):
     test = sets.load("digits", "test")
     right = (program.run(test.x).argmax(axis=1) == test.y).mean()
     assert found(program, data="digits")[0]["as_given"] == {"score": right, "inputs": 450}
+
+
+@pytest.mark.parametrize("kind", ["program", "estimator"])
+def test_a_models_classes_tell_a_lone_class_from_a_wrapper(kind, quantised, example, tmp_path):
+    for year in "2023", "2024":
+        (tmp_path / "3" / year).mkdir(parents=True)
+        Image.new("L", (8, 8)).save(tmp_path / "3" / year / "scan.png")
+    if kind == "program":
+        model = tritlab.compile(quantised, example, classes=list("0123456789"))
+    else:
+        flatten = FunctionTransformer(lambda x: x.reshape(len(x), -1))
+        model = make_pipeline(flatten, linear_model.RidgeClassifier()).fit(example, np.arange(8))
+    (batch,) = Experience(tmp_path, subject_of(model, example)).test()
+    assert batch.y.tolist() == [3, 3]
 
 
 def test_a_tables_columns_and_classes_are_matched_by_name(tmp_path):

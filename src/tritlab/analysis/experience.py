@@ -97,12 +97,19 @@ class Experience:
     def _reading(self, given: sets.Reading) -> sets.Reading:
         how = self._how
         reading = replace(given, crop=how.crop, label=given.label or how.label, features=Features.of(how))
-        reading.resampling = how.resampling
+        reading.resampling, reading.classes = how.resampling, self._class_names()
         if len(shape := tuple(getattr(self._subject.one, "shape", ()))) == 4:
             reading.image_shape = shape[1:]
         if columns := tuple(getattr(self._subject.model, "feature_names_in_", ())):
             reading.features = Features(columns, (None,) * len(columns), (np.nan,) * len(columns))
         return reading
+
+    def _class_names(self) -> list[str]:
+        model = self._subject.model
+        if isinstance(self._subject, ProgramSubject):
+            return model.classes or []
+        known = getattr(model, "classes_", None)
+        return [] if known is None else [str(name).removesuffix(".0") for name in known]
 
     def _batches(self, part: str) -> Iterator[Labelled]:
         assert self._set is not None
@@ -116,8 +123,7 @@ class Experience:
         model, theirs = self._subject.model, split.classes or ()
         if isinstance(self._subject, ProgramSubject):
             return split.for_program(model.classes, self._source).y
-        known = getattr(model, "classes_", None)
-        names = [] if known is None else [str(name).removesuffix(".0") for name in known]
+        known, names = getattr(model, "classes_", None), self._class_names()
         if theirs and set(theirs) <= set(names):
             return np.asarray(known)[split.named(names, self._source, "the estimator").y]
         if known is not None and not set(np.unique(split.y).tolist()) & set(np.asarray(known).tolist()):
