@@ -66,8 +66,9 @@ TL_INLINE void stage_banded(const tl_layer *layer, const tl_tile *tile, const ui
             panel->starts[row / 2] = first / unit;
             continue;
         }
-        panel->starts[row / 2] = shelf + place * run;
-        uint16_t *slots = panel->slots + shelf + place * run;
+        size_t start = shelf + place * run;
+        panel->starts[row / 2] = start;
+        uint16_t *slots = panel->slots + start;
         for (size_t at = 0; at < height * pitch; at += pitch)
             encode_run(band + first + at, band + second + at, run, slots + at / unit, per_lookup, encode);
         if (++place == abreast) {
